@@ -1,0 +1,68 @@
+"""Files of arrays: written atomically, read without pickle."""
+
+import contextlib
+import math
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file that takes the place of `path` only once it is whole and on disk."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    """Write a `.npz` file at exactly `path`."""
+    with replacing(path) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def read_arrays(path: Path, max_entries: float = math.inf) -> dict[str, np.ndarray]:
+    """Read a `.npz` file. Damage and oversized arrays raise ValueError, before any allocation."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {
+                member.filename.removesuffix(".npy"): _read(archive, member, max_entries)
+                for member in archive.infolist()
+                if member.filename.endswith(".npy")
+            }
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+        raise ValueError(f"not a whole .npz file ({error})") from None
+
+
+def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo, max_entries: float) -> np.ndarray:
+    name = member.filename.removesuffix(".npy")
+    with archive.open(member) as file:
+        first_version = npy.read_magic(file) == (1, 0)
+        header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+        shape, _, dtype = header(file)
+        entries = math.prod(shape)
+        if dtype.hasobject:
+            raise ValueError(f"{name} holds pickled objects; save it as an array of numbers")
+        if entries > max_entries:
+            raise ValueError(f"{name} holds {entries:,} numbers; the limit is {max_entries:,}")
+        if entries * dtype.itemsize > member.file_size:
+            raise ValueError(f"{name} is cut short")
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)

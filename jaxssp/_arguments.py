@@ -1,0 +1,67 @@
+"""Checks of callers' arguments, made once, on the host."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import numpy as np
+
+MAX_INT32 = 2**31 - 1
+
+
+def require_concrete(function: str, *values: Any, remedy: str = "") -> None:
+    """Refuse tracers in a function that runs on the host."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values)):
+        raise TypeError(
+            f"{function} runs on the host and was handed a tracer: call it outside jit, vmap "
+            f"and scan, and pass its result in. {remedy}".strip()
+        )
+
+
+def _plain(name: str, value: Any) -> Any:
+    require_concrete(f"The check of {name}", value)
+    is_scalar_array = isinstance(value, np.ndarray | jax.Array) and value.ndim == 0
+    return value.item() if is_scalar_array else value
+
+
+def integer(name: str, value: Any, low: int = 1, high: int = MAX_INT32) -> int:
+    """A whole number in [low, high]."""
+    value = _plain(name, value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if not low <= int(value) <= high:
+        raise ValueError(f"{name} must be from {low:,} to {high:,}, not {int(value):,}")
+    return int(value)
+
+
+def real(
+    name: str, value: Any, low: float = 0.0, high: float = math.inf, *, exclusive: bool = False
+) -> float:
+    """A finite number in [low, high], or in (low, high) if `exclusive`."""
+    value = _plain(name, value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    number = float(value)
+    if not math.isfinite(number) or not low <= number <= high or (exclusive and number in (low, high)):
+        bounds = f"{'above' if exclusive else 'at least'} {low:g}"
+        if high < math.inf:
+            bounds += f" and {'below' if exclusive else 'at most'} {high:g}"
+        raise ValueError(f"{name} must be a finite number {bounds}, not {number:g}")
+    return number
+
+
+def positive(name: str, value: Any) -> float:
+    """A finite number above zero."""
+    return real(name, value, exclusive=True)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """One of `options`. A near miss is answered with the nearest."""
+    if isinstance(value, str) and value in options:
+        return value
+    near = difflib.get_close_matches(str(value), list(options), n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    raise ValueError(f"unknown {name} {value!r}.{hint} Choose from: {', '.join(options) or 'none'}")

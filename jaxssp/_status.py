@@ -1,0 +1,59 @@
+"""How a seed's run ended."""
+
+import enum
+
+import jax.numpy as jnp
+from jax import Array
+
+
+class Status(enum.IntEnum):
+    """How a seed's run ended. Zero is a complete run; `message` gives the cause and the remedy."""
+
+    COMPLETE = 0
+    STEP_LIMIT = 1
+    NOT_FINITE = 2
+    INVALID_ACTION = 3
+    DEAD_END = 4
+    HORIZON_OVER_CAPACITY = 5
+    SLOTS_FULL = 6
+
+    @property
+    def message(self) -> str:
+        return _MESSAGES[self]
+
+    def when(self, condition: Array) -> Array:
+        """This code where `condition` holds and `COMPLETE` elsewhere, as an int32 array."""
+        return jnp.where(condition, jnp.int32(self), jnp.int32(0))
+
+
+def first_failure(*codes: Array) -> Array:
+    """The first code that is not `COMPLETE`."""
+    result = jnp.int32(0)
+    for code in reversed(codes):
+        result = jnp.where(code != 0, code, result).astype(jnp.int32)
+    return result
+
+
+_MESSAGES = {
+    Status.COMPLETE: "every episode reached the goal",
+    Status.STEP_LIMIT: (
+        "the step limit came before the last episode ended; raise max_steps, or, if the agent "
+        "is stuck, change bonus_scale"
+    ),
+    Status.NOT_FINITE: (
+        "a cost or a plan was NaN or infinite; scale the features to norm 1 or less, raise "
+        "regularizer, or run with JAX_ENABLE_X64=1"
+    ),
+    Status.INVALID_ACTION: "the agent chose an action that its state lacks; respect action_mask",
+    Status.DEAD_END: (
+        "the agent took an action after which the goal may be out of reach; make that action "
+        "unavailable, or give the dead end a way out"
+    ),
+    Status.HORIZON_OVER_CAPACITY: (
+        "the horizon is below 1 or above the agent's capacity; build the agent with a larger "
+        "max_horizon"
+    ),
+    Status.SLOTS_FULL: (
+        "a state and action led to more next states than the agent has slots for; raise slots"
+    ),
+}

@@ -1,0 +1,21 @@
+"""Agents: the protocol, the algorithms, and `make`, which builds one by name."""
+
+from jaxssp.agents._base import Agent, Transition
+from jaxssp.agents._catalog import make, stack
+from jaxssp.agents._lsvi_ucb import lsvi_ucb, lsvi_ucb_gap
+from jaxssp.agents._reduction import Interval, Learner, finite_horizon
+from jaxssp.agents._references import optimal, uniform
+
+__all__ = [
+    "Agent",
+    "Interval",
+    "Learner",
+    "Transition",
+    "finite_horizon",
+    "lsvi_ucb",
+    "lsvi_ucb_gap",
+    "make",
+    "optimal",
+    "stack",
+    "uniform",
+]

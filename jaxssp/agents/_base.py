@@ -1,0 +1,125 @@
+"""The agent protocol."""
+
+import abc
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxssp._arguments import choice
+from jaxssp._tree import pytree
+from jaxssp.envs._base import FiniteSpace, Space, State
+
+Memory = Any
+"""What an agent has learned and planned: any pytree of arrays, of fixed shapes."""
+
+
+@pytree
+class Transition:
+    """One step, as an agent sees it."""
+
+    state: State
+    action: Array  # [] int32
+    cost: Array  # []
+    next_state: State
+    at_goal: Array  # [] bool: the next state is the goal.
+    valid: Array  # [] bool: False for padding. See `Agent.skips_padding`.
+
+
+class Configured:
+    """A frozen dataclass of settings, some of which may sit in nested ones."""
+
+    def _fields(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}  # type: ignore[arg-type]
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting that is a number or a word, by name."""
+        found = {}
+        for name, value in self._fields().items():
+            if isinstance(value, Configured):
+                found.update(value.settings())
+            elif value is None or jax.tree_util.all_leaves([value]):
+                found[name] = value
+        return found
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other settings. Nothing is checked, so numbers may be tracers.
+
+        `jax.vmap(lambda s: run(env, agent.replace(bonus_scale=s), key, 100))` sweeps a scale.
+        """
+        for name in changes:
+            choice("setting", name, self.settings())
+        fields = self._fields()
+        for name, value in fields.items():
+            if isinstance(value, Configured):
+                inner = value.settings()
+                fields[name] = value.replace(**{k: v for k, v in changes.items() if k in inner})
+            elif name in changes:
+                fields[name] = changes[name]
+        return type(self)(**fields)
+
+
+class Agent(Configured, abc.ABC):
+    """A learner, as a frozen dataclass pytree of settings with four pure methods.
+
+    A run calls `init`, then `plan`, then `act` and `observe` in turn until `observe` asks for a
+    new plan. Write the methods for one seed. Put heavy work in `plan`: seeds that run together
+    wait for each other there, so that they plan at once.
+    """
+
+    skips_padding: ClassVar[bool] = False
+    """Whether `observe` leaves the memory exactly as it is for a step that is not `valid`.
+
+    Seeds that wait are fed such steps. By default the run discards their effect, at the price of
+    copying whatever `observe` changes. An agent with large tables can do better itself.
+    """
+
+    @abc.abstractmethod
+    def init(self, space: Space) -> Memory:
+        """The memory before any step."""
+
+    @abc.abstractmethod
+    def plan(self, space: Space, memory: Memory, key: Array, state: State) -> Memory:
+        """Update the policy. The next action will be taken in `state`."""
+
+    @abc.abstractmethod
+    def act(self, space: Space, memory: Memory, key: Array, state: State) -> Array:
+        """Choose an available action."""
+
+    @abc.abstractmethod
+    def observe(self, space: Space, memory: Memory, step: Transition) -> tuple[Memory, Array]:
+        """Record a step, and say whether to plan before the next one."""
+
+    def status(self, memory: Memory) -> Array:
+        """A `Status` code. Anything but zero stops the run."""
+        return jnp.int32(0)
+
+    def diagnostics(self, memory: Memory) -> dict[str, Array]:
+        """Numbers to report for each seed."""
+        return {}
+
+    def policy(self, space: Space, memory: Memory) -> Array:
+        """[S]: the action that a fresh plan on all the data would take first, in each state."""
+        space = require_finite(space, "Agent.policy")
+        key = jax.random.key(0)
+        memory = self.plan(space, memory, key, jnp.int32(0))
+        return jax.vmap(lambda s: self.act(space, memory, key, s))(jnp.arange(space.num_states))
+
+    def settings(self) -> dict[str, Any]:
+        found = super().settings()
+        return {"name": found.pop("name", type(self).__name__), **found}
+
+    def __repr__(self) -> str:
+        settings = self.settings()
+        name = settings.pop("name")
+        shown = {k: f"{v:.6g}" if isinstance(v, float) else repr(v) for k, v in settings.items()}
+        return f"Agent({name!r}{''.join(f', {k}={v}' for k, v in shown.items())})"
+
+
+def require_finite(space: Space, who: str) -> FiniteSpace:
+    """Refuse a space whose states cannot be listed."""
+    if not isinstance(space, FiniteSpace):
+        raise TypeError(f"{who} needs a problem with finitely many states")
+    return space

@@ -1,0 +1,94 @@
+"""Agents by name, told what they may know of a problem."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from jaxssp import _tree
+from jaxssp._arguments import choice, integer, require_concrete
+from jaxssp.agents._base import Agent
+from jaxssp.agents._lsvi_ucb import lsvi_ucb, lsvi_ucb_gap
+from jaxssp.agents._references import optimal, uniform
+from jaxssp.envs._base import Env
+
+BUILT_IN: dict[str, Callable[..., Agent]] = {
+    "lsvi-ucb": lsvi_ucb,
+    "lsvi-ucb-gap": lsvi_ucb_gap,
+    "uniform": uniform,
+    "optimal": optimal,
+}
+_PASSES_OPTIONS_TO = {lsvi_ucb_gap: lsvi_ucb}
+
+
+def make(name: str, env: Env, num_episodes: int | None = None, **options: Any) -> Agent:
+    """Build an agent by name, reading what it may know (B*, T*, c_min) from the problem.
+
+    Args:
+        name: A built-in agent, such as "lsvi-ucb".
+        env: A problem. For a stack of problems, the result is a stack of agents.
+        num_episodes: K, for the agents whose settings depend on it.
+        **options: Arguments of the agent's constructor. They override what the problem says.
+
+    >>> from jaxssp import envs
+    >>> make("lsvi-ucb", envs.lower_bound(), num_episodes=1000).horizon
+    100
+    """
+    require_concrete(
+        "agents.make",
+        (env, num_episodes, options),
+        remedy="To vary a number under a transformation, use agent.replace(bonus_scale=...).",
+    )
+    constructor = BUILT_IN[choice("agent", name, BUILT_IN)]
+    if not isinstance(env, Env):
+        raise TypeError(f"agents.make needs a problem from jaxssp.envs, not {type(env).__name__}")
+    if env.batch_shape:
+        problems = (_tree.take(env, i) for i in range(env.batch_shape[0]))
+        return stack([make(name, problem, num_episodes, **options) for problem in problems])
+
+    parameters = _parameters(constructor)
+    for option in options:
+        choice(f"option of {name}", option, parameters)
+    known = {"dim": env.dim, "reference": env.reference, **env.constants()}
+    if num_episodes is not None:
+        known["num_episodes"] = integer("num_episodes", num_episodes)
+    if known.get("dead_end") is not None and constructor is not optimal:
+        raise ValueError(
+            f"state {known['dead_end']} can be reached, but the goal is not sure to be reached "
+            f"from it, so {name} could be trapped there: make the actions that lead to it "
+            "unavailable, or give it a way out"
+        )
+
+    own = inspect.signature(constructor).parameters
+    arguments = {key: known[key] for key in own if known.get(key) is not None} | options
+    required = [key for key, p in own.items() if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
+    missing = [key for key in required if key not in arguments]
+    if missing:
+        raise ValueError(f"{name} needs {', '.join(missing)}, which the problem does not give")
+    agent = constructor(**arguments)
+    jax.eval_shape(agent.init, env.space)  # An agent that cannot handle this space says so now.
+    return agent
+
+
+def _parameters(constructor: Callable[..., Agent]) -> list[str]:
+    """The options that a constructor accepts."""
+    own = inspect.signature(constructor).parameters
+    names = [name for name, parameter in own.items() if parameter.kind is parameter.KEYWORD_ONLY]
+    if constructor in _PASSES_OPTIONS_TO:
+        passed = _parameters(_PASSES_OPTIONS_TO[constructor])
+        names += [name for name in passed if name not in (*names, "t_star")]
+    return names
+
+
+def stack(agents: Sequence[Agent]) -> Agent:
+    """Stack agents that differ only in their numbers, horizons included, for `jax.vmap`."""
+    if not agents:
+        raise ValueError("agents.stack needs at least one agent")
+    if all("max_horizon" in agent.settings() for agent in agents):
+        capacity = max(agent.settings()["max_horizon"] for agent in agents)
+        agents = [agent.replace(max_horizon=capacity) for agent in agents]
+    for agent in agents:
+        if jax.tree.structure(agent) != jax.tree.structure(agents[0]):
+            raise ValueError(f"only numbers may differ in a stack, but got {agents[0]} and {agent}")
+    return _tree.stack(list(agents))

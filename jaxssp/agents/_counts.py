@@ -1,0 +1,67 @@
+"""Visit counts of a tabular problem, in a bounded number of slots for each pair."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxssp._numerics import Sum, fold
+from jaxssp._status import Status
+from jaxssp._tree import pytree
+from jaxssp.agents._base import Transition
+from jaxssp.envs._base import FiniteSpace
+
+
+@pytree
+class Counts:
+    """What each pair has cost and where it has led. States lie on the last axis, for speed."""
+
+    visits: Array  # [A, S] int32
+    costs: Sum  # [A, S]
+    successors: Array  # [K, A, S] int32: the next states seen, in order. The goal needs no slot.
+    arrivals: Array  # [K, A, S] int32: how often each was seen; 0 in a free slot.
+    overflowed: Array  # [] bool
+
+    @classmethod
+    def empty(cls, space: FiniteSpace, slots: int | None) -> Self:
+        pairs = space.num_actions, space.num_states
+        slots = min(space.max_successors if slots is None else slots, space.num_states)
+        table = jnp.zeros((slots, *pairs), jnp.int32)
+        return cls(jnp.zeros(pairs, jnp.int32), Sum.zeros(*pairs), table, table, jnp.bool_(False))
+
+    def add(self, step: Transition) -> "Counts":
+        pair = step.action, step.state
+        # Slots fill from the front, so the first that fits is the match if there is one.
+        fits = (self.successors[:, *pair] == step.next_state) | (self.arrivals[:, *pair] == 0)
+        moved = step.valid & ~step.at_goal
+        slot = jnp.where(moved & fits.any(), fits.argmax(), len(fits))
+        return Counts(
+            visits=self.visits.at[pair].add(step.valid.astype(jnp.int32)),
+            costs=self.costs.add_at(pair, jnp.where(step.valid, step.cost, 0)),
+            successors=self.successors.at[slot, *pair].set(step.next_state, mode="drop"),
+            arrivals=self.arrivals.at[slot, *pair].add(1, mode="drop"),
+            overflowed=self.overflowed | (moved & ~fits.any()),
+        )
+
+    def status(self) -> Array:
+        return Status.SLOTS_FULL.when(self.overflowed)
+
+    def moves(self, divisor: Array) -> "Moves":
+        """The counts as probabilities, with `divisor` [A, S] in place of the visits."""
+        return Moves(self.successors, self.arrivals / divisor)
+
+
+@pytree
+class Moves:
+    """Estimated transitions. Whatever a pair's probabilities lack goes to the goal."""
+
+    successors: Array  # [K, ...] int32
+    probabilities: Array  # [K, ...]
+
+    def of(self, state: Array) -> "Moves":
+        """The moves of one state, as [K, A]."""
+        return Moves(self.successors[..., state], self.probabilities[..., state])
+
+    def mean(self, values: Array) -> Array:
+        """E[V(s')] for each pair, from `values` [S]."""
+        return fold(jnp.add, self.probabilities * values[self.successors])

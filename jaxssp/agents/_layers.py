@@ -1,0 +1,58 @@
+"""Backward induction that stops at its fixed point."""
+
+from collections.abc import Callable
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxssp._numerics import fold, while_any_lane
+from jaxssp._tree import pytree
+
+BLOCK = 8
+"""Layers between two tests for the fixed point. On a GPU, each test waits for the host."""
+
+_SETTLED_ULPS = 4
+
+
+@pytree
+class Layers:
+    """One vector for each layer of a finite-horizon plan, from the last layer backwards."""
+
+    table: Array  # [capacity, n]
+    depth: Array  # [] int32: rows in use. Earlier layers equal the last of them, to rounding.
+
+    @classmethod
+    def empty(cls, capacity: int, size: int) -> Self:
+        return cls(jnp.zeros((-(-capacity // BLOCK) * BLOCK, size)), jnp.int32(1))
+
+    def at(self, steps_left: Array) -> Array:
+        """[n] The vector of the layer with that many steps left, its own included."""
+        return self.table[jnp.minimum(steps_left, self.depth) - 1]
+
+    def is_finite(self) -> Array:
+        return jnp.isfinite(self.at(self.depth)).all()
+
+
+def backward(step: Callable[[Array], Array], last: Array, horizon: Array, capacity: int) -> Layers:
+    """Compute `last`, `step(last)`, ... for `horizon` layers, or until a step changes nothing.
+
+    Each seed stops at its own fixed point, so its plan does not depend on the seeds beside it.
+    """
+    tolerance = _SETTLED_ULPS * jnp.finfo(last.dtype).eps
+    empty = Layers.empty(capacity, len(last))
+    horizon = jnp.clip(horizon, 1, len(empty.table)).astype(jnp.int32)
+
+    def block(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        start, x, table, depth = carry
+        x, rows = lax.scan(lambda x, _: (step(x), x), x, length=BLOCK, unroll=True)
+        table = lax.dynamic_update_slice_in_dim(table, rows, start, axis=0)
+        change = fold(jnp.maximum, jnp.abs(x - rows[-1]))
+        moving = change > tolerance * fold(jnp.maximum, jnp.abs(x))
+        end = start + BLOCK
+        return end, x, table, jnp.where(moving, depth, jnp.minimum(depth, end))
+
+    _, _, table, depth = while_any_lane(
+        lambda carry: carry[0] < carry[3], block, (jnp.int32(0), last, empty.table, horizon)
+    )
+    return Layers(jnp.where(jnp.arange(len(table))[:, None] < depth, table, 0), depth)

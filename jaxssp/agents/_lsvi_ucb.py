@@ -1,0 +1,211 @@
+"""LSVI-UCB under the finite-horizon reduction (Chen, Jain and Luo 2022)."""
+
+import dataclasses
+import math
+from typing import Any, ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxssp._arguments import choice, integer, positive, real
+from jaxssp._numerics import Sum, least_index
+from jaxssp._status import Status, first_failure
+from jaxssp._tree import Scalar, pytree, static
+from jaxssp.agents import _ridge
+from jaxssp.agents._base import Agent, Transition
+from jaxssp.agents._layers import Layers, backward
+from jaxssp.agents._reduction import (
+    Interval,
+    Learner,
+    checked_horizon,
+    finite_horizon,
+    hitting_horizon,
+)
+from jaxssp.envs._base import Space, State
+
+
+@pytree
+class _Memory:
+    data: _ridge.Statistics
+    fit: _ridge.Fit  # The regression as it stood at the last plan.
+    bonus: Array  # [] β at the last plan.
+    layers: Layers  # The regression's parameters in each layer.
+    novelty: Sum  # [] Σ ‖φ‖²_{Λ⁻¹} since the plan, with the plan's Λ.
+    finite: Array  # [] bool: the plan has no NaN.
+
+
+@pytree
+class LsviUcb(Learner):
+    """Least-squares value iteration with a bonus. See `lsvi_ucb`."""
+
+    b_star: Scalar
+    bonus_scale: Scalar
+    regularizer: Scalar
+    clip_factor: Scalar
+    theory_constant: Scalar
+    delta: Scalar
+    confidence: str = static()
+    replan: str = static()
+    slots: int | None = static()
+
+    skips_padding: ClassVar[bool] = True
+
+    def init(self, space: Space, capacity: int) -> _Memory:
+        data = _ridge.statistics(space, slots=self.slots)
+        shapes = jax.eval_shape(data.fit, space, self.regularizer)
+        fit = jax.tree.map(jnp.zeros_like, shapes)
+        layers = Layers.empty(capacity, len(fit.constant(0.0)))
+        return _Memory(data, fit, jnp.zeros(()), layers, Sum.zeros(), jnp.bool_(True))
+
+    def plan(self, space: Space, memory: _Memory, key: Array, interval: Interval) -> _Memory:
+        fit = memory.data.fit(space, self.regularizer)
+        ceiling = self.clip_factor * self.b_star
+        bonus = jnp.asarray(self._bonus(space.dim, ceiling, interval), float)
+        layers = backward(
+            fit.backup(space, bonus, ceiling),
+            fit.constant(interval.terminal_cost),
+            interval.horizon,
+            interval.capacity,
+        )
+        finite = fit.is_finite() & layers.is_finite() & jnp.isfinite(bonus)
+        return _Memory(memory.data, fit, bonus, layers, Sum.zeros(), finite)
+
+    def _bonus(self, dim: int, ceiling: Scalar, interval: Interval) -> Scalar:
+        if self.confidence == "practical":
+            return self.bonus_scale * self.b_star
+        events = 16 * ceiling * interval.number * interval.horizon * dim / self.delta
+        root = jnp.sqrt(jnp.log(jnp.maximum(events, math.e)))
+        return self.bonus_scale * self.theory_constant * dim * ceiling * root
+
+    def q_values(self, space: Space, memory: _Memory, state: State, steps_left: Array) -> Array:
+        """[A] The optimistic Q_h(state, ·) of the current plan, before clipping."""
+        prediction = memory.fit.predict(space, memory.layers.at(steps_left), state)
+        return prediction - memory.bonus * memory.fit.width(space, state)
+
+    def act(self, space: Space, memory: _Memory, state: State, steps_left: Array) -> Array:
+        q_values = self.q_values(space, memory, state, steps_left)
+        return least_index(q_values, space.action_mask(state))
+
+    def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
+        memory = dataclasses.replace(memory, data=memory.data.add(space, step))
+        if self.replan == "interval":
+            return memory, jnp.bool_(True)
+        width = memory.fit.width(space, step.state)[step.action]
+        novelty = memory.novelty.add(jnp.where(step.valid, width**2, 0))
+        return dataclasses.replace(memory, novelty=novelty), novelty.value > 1
+
+    def status(self, memory: _Memory) -> Array:
+        return first_failure(memory.data.status(), Status.NOT_FINITE.when(~memory.finite))
+
+
+def lsvi_ucb(
+    *,
+    b_star: float,
+    t_star: float,
+    num_episodes: int,
+    bonus_scale: float = 1.0,
+    confidence: Literal["practical", "theory"] = "practical",
+    replan: Literal["interval", "doubling"] = "interval",
+    horizon: int | None = None,
+    max_horizon: int | None = None,
+    horizon_factor: float = 4.0,
+    terminal_factor: float = 2.0,
+    clip_factor: float = 3.0,
+    regularizer: float = 1.0,
+    theory_constant: float = 50.0,
+    delta: float = 0.05,
+    slots: int | None = None,
+) -> Agent:
+    """LSVI-UCB (Jin et al. 2020) under the finite-horizon reduction: regret Õ(√(d³ B*² T* K)).
+
+    With V_{H+1} = 2B* away from the goal, and all layers sharing all data, for h = H, ..., 1:
+
+        w_h = Λ⁻¹ Σ φ (c + V_{h+1}(s')),    Λ = λI + Σ φφᵀ
+        Q_h = φᵀw_h − β ‖φ‖_{Λ⁻¹},          V_h = [min_a Q_h]_[0, 3B*]
+
+    The agent plays the least unclipped Q_h; of equal ones, the first. The default β is far below
+    the theorem's and carries no guarantee, but the theorem's does not learn at any feasible K.
+
+    Args:
+        b_star: B*, the largest optimal value.
+        t_star: T*, the optimal policy's longest expected time to the goal.
+        num_episodes: K.
+        bonus_scale: Multiplies β.
+        confidence: "practical" is β = B*. "theory" is of the theoretical order in interval m:
+            β = `theory_constant` · d B √ln(16 B m H d / δ), with B = 3B*.
+        replan: "interval" plans before each interval. "doubling" waits until Σ ‖φ‖²_{Λ⁻¹} since
+            the last plan passes 1, so that det Λ has at least doubled.
+        horizon: H; by default ⌈`horizon_factor` · T* ln(4K)⌉.
+        max_horizon: See `finite_horizon`.
+        horizon_factor: The 4 in H.
+        terminal_factor: The 2 in 2B*.
+        clip_factor: The 3 in 3B*.
+        regularizer: λ.
+        theory_constant: The leading constant of the theoretical β.
+        delta: δ, the failure probability of the theoretical β.
+        slots: With one-hot features, the next states counted for each pair. By default, enough.
+
+    >>> lsvi_ucb(b_star=3.0, t_star=6.0, num_episodes=1000).horizon
+    200
+    """
+    b_star = real("b_star", b_star)
+    if horizon is None:
+        episodes = integer("num_episodes", num_episodes)
+        horizon = hitting_horizon(t_star, episodes, positive("horizon_factor", horizon_factor))
+    learner = LsviUcb(
+        b_star=b_star,
+        bonus_scale=real("bonus_scale", bonus_scale),
+        regularizer=positive("regularizer", regularizer),
+        clip_factor=positive("clip_factor", clip_factor),
+        theory_constant=positive("theory_constant", theory_constant),
+        delta=real("delta", delta, 0, 1, exclusive=True),
+        confidence=choice("confidence", confidence, ("practical", "theory")),
+        replan=choice("replan", replan, ("interval", "doubling")),
+        slots=None if slots is None else integer("slots", slots),
+    )
+    return finite_horizon(
+        learner,
+        horizon=horizon,
+        terminal_cost=real("terminal_factor", terminal_factor) * b_star,
+        max_horizon=max_horizon,
+        name="lsvi-ucb",
+    )
+
+
+def lsvi_ucb_gap(
+    *,
+    b_star: float,
+    c_min: float,
+    dim: int,
+    num_episodes: int,
+    horizon: int | None = None,
+    horizon_factor: float = 4.0,
+    **options: Any,
+) -> Agent:
+    """LSVI-UCB with the longer horizon that gives regret polylog(K) / gap_min.
+
+        H = ⌈`horizon_factor` · (B*/c_min) ln(d B* K / c_min)⌉
+
+    Over that many layers, the gaps of the first half are close to those of the original problem.
+
+    Args:
+        b_star: B*, the largest optimal value.
+        c_min: The least cost, which must be positive.
+        dim: d.
+        num_episodes: K.
+        horizon: H, in place of the formula.
+        horizon_factor: The leading constant of H.
+        **options: As for `lsvi_ucb`.
+    """
+    if real("c_min", c_min) == 0:
+        raise ValueError(
+            "lsvi-ucb-gap needs c_min > 0, as its horizon grows with B*/c_min, and this problem "
+            "has a free action: use lsvi-ucb, or add a small cost to every step"
+        )
+    ratio = max(real("b_star", b_star) / c_min, 1.0)  # It bounds T*, and has no unit of cost.
+    if horizon is None:
+        size = integer("dim", dim) * ratio * integer("num_episodes", num_episodes)
+        horizon = checked_horizon(positive("horizon_factor", horizon_factor) * ratio * math.log(size))
+    agent = lsvi_ucb(b_star=b_star, t_star=ratio, num_episodes=num_episodes, horizon=horizon, **options)
+    return agent.replace(name="lsvi-ucb-gap")

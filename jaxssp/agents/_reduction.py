@@ -1,0 +1,159 @@
+"""The reduction from a stochastic shortest path problem to a finite-horizon one."""
+
+import abc
+import dataclasses
+import math
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxssp._arguments import integer, real
+from jaxssp._status import Status, first_failure
+from jaxssp._tree import Scalar, pytree, static
+from jaxssp.agents._base import Agent, Configured, Memory, Transition
+from jaxssp.envs._base import Space, State
+
+MAX_HORIZON = 2**22
+
+
+@pytree
+class Interval:
+    """The finite-horizon problem that a learner is asked to plan for."""
+
+    horizon: Array  # [] int32 H
+    terminal_cost: Array  # [] Paid after H steps, away from the goal.
+    number: Array  # [] int32: m, counted from 1.
+    capacity: int = static()  # A static bound on H, for sizing arrays.
+
+
+class Learner(Configured, abc.ABC):
+    """A finite-horizon learner whose layers share one model. It is a frozen dataclass pytree."""
+
+    skips_padding: ClassVar[bool] = False
+    """As `Agent.skips_padding`."""
+
+    @abc.abstractmethod
+    def init(self, space: Space, capacity: int) -> Memory:
+        """The memory before any step, with room for `capacity` layers."""
+
+    @abc.abstractmethod
+    def plan(self, space: Space, memory: Memory, key: Array, interval: Interval) -> Memory:
+        """Compute a policy for every layer."""
+
+    @abc.abstractmethod
+    def act(self, space: Space, memory: Memory, state: State, steps_left: Array) -> Array:
+        """Choose an action in layer h, where `steps_left` is H − h + 1."""
+
+    @abc.abstractmethod
+    def observe(self, space: Space, memory: Memory, step: Transition) -> tuple[Memory, Array]:
+        """Record a step, and say whether the next interval needs a new plan."""
+
+    def status(self, memory: Memory) -> Array:
+        """As `Agent.status`."""
+        return jnp.int32(0)
+
+
+@pytree
+class _Clock:
+    learner: Memory
+    layer: Array  # [] int32: steps taken in this interval.
+    intervals: Array  # [] int32: intervals that have ended.
+    missed: Array  # [] int32: those that ended away from the goal.
+
+
+@pytree
+class FiniteHorizon(Agent):
+    """A learner, run in intervals. See `finite_horizon`."""
+
+    learner: Learner
+    horizon: Scalar
+    terminal_cost: Scalar
+    max_horizon: int = static()
+    name: str = static()
+
+    @property
+    def skips_padding(self) -> bool:  # type: ignore[override]
+        return self.learner.skips_padding
+
+    def init(self, space: Space) -> _Clock:
+        zero = jnp.int32(0)
+        return _Clock(self.learner.init(space, self.max_horizon), zero, zero, zero)
+
+    def plan(self, space: Space, memory: _Clock, key: Array, state: State) -> _Clock:
+        horizon = jnp.asarray(self.horizon, jnp.int32)
+        interval = Interval(horizon, self.terminal_cost, memory.intervals + 1, self.max_horizon)
+        learner = self.learner.plan(space, memory.learner, key, interval)
+        return dataclasses.replace(memory, learner=learner, layer=jnp.int32(0))
+
+    def act(self, space: Space, memory: _Clock, key: Array, state: State) -> Array:
+        steps_left = jnp.asarray(self.horizon, jnp.int32) - memory.layer
+        return self.learner.act(space, memory.learner, state, steps_left)
+
+    def observe(self, space: Space, memory: _Clock, step: Transition) -> tuple[_Clock, Array]:
+        learner, stale = self.learner.observe(space, memory.learner, step)
+        layer = memory.layer + step.valid
+        ended = step.valid & (step.at_goal | (layer >= self.horizon))
+        missed = memory.missed + (ended & ~step.at_goal)
+        clock = _Clock(learner, jnp.where(ended, 0, layer), memory.intervals + ended, missed)
+        return clock, ended & stale
+
+    def status(self, memory: _Clock) -> Array:
+        misfit = (self.horizon > self.max_horizon) | (self.horizon < 1)
+        return first_failure(
+            Status.HORIZON_OVER_CAPACITY.when(misfit), self.learner.status(memory.learner)
+        )
+
+    def diagnostics(self, memory: _Clock) -> dict[str, Array]:
+        return {"missed_intervals": memory.missed}
+
+
+def finite_horizon(
+    learner: Learner,
+    *,
+    horizon: int,
+    terminal_cost: float,
+    max_horizon: int | None = None,
+    name: str | None = None,
+) -> Agent:
+    """Run a finite-horizon learner on a stochastic shortest path problem (Cohen et al. 2021).
+
+    Time is cut into intervals, which end at the goal or after `horizon` steps. In the second case
+    the next interval starts where this one stopped. The learner plans as if such a miss cost
+    `terminal_cost`, which is never really paid.
+
+    Args:
+        learner: Any `Learner`.
+        horizon: H. It is a leaf, so agents that differ in it share a compiled program.
+        terminal_cost: 2B* in the analysis.
+        max_horizon: The static size of the plan's arrays. It changes no result. By default it is
+            H, rounded up to a power of two.
+        name: What results call the agent.
+    """
+    horizon = integer("horizon", horizon, high=MAX_HORIZON)
+    if max_horizon is None:
+        max_horizon = 1 << (horizon - 1).bit_length()
+    return FiniteHorizon(
+        learner=learner,
+        horizon=horizon,
+        terminal_cost=real("terminal_cost", terminal_cost),
+        max_horizon=integer("max_horizon", max_horizon, low=horizon, high=MAX_HORIZON),
+        name=type(learner).__name__ if name is None else name,
+    )
+
+
+def hitting_horizon(t_star: float, num_episodes: int, factor: float) -> int:
+    """H = ⌈factor · T* ln(4K)⌉: long enough that the optimal policy hardly ever misses the goal."""
+    return checked_horizon(
+        factor * real("t_star", t_star, low=1 - 1e-9) * math.log(4 * num_episodes)
+    )
+
+
+def checked_horizon(length: float) -> int:
+    """A horizon from a formula, rounded up."""
+    if length > MAX_HORIZON:
+        raise ValueError(
+            f"this problem calls for a horizon of {length:,.0f} steps, and the limit is "
+            f"{MAX_HORIZON:,}: pass a shorter horizon"
+        )
+    return max(math.ceil(length), 1)

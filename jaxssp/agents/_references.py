@@ -1,0 +1,58 @@
+"""Agents that do not learn: the two ends of the scale on which learners are judged."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxssp._tree import pytree, static
+from jaxssp.agents._base import Agent, Memory, Transition, require_finite
+from jaxssp.envs._base import Reference, Space, State
+
+
+class _Memoryless(Agent):
+    skips_padding: ClassVar[bool] = True
+
+    def init(self, space: Space) -> Memory:
+        return ()
+
+    def plan(self, space: Space, memory: Memory, key: Array, state: State) -> Memory:
+        return memory
+
+    def observe(self, space: Space, memory: Memory, step: Transition) -> tuple[Memory, Array]:
+        return memory, jnp.bool_(False)
+
+
+@pytree
+class _Uniform(_Memoryless):
+    name: str = static(default="uniform")
+
+    def act(self, space: Space, memory: Memory, key: Array, state: State) -> Array:
+        ranks = jnp.cumsum(space.action_mask(state))
+        draw = jax.random.uniform(key, dtype=jnp.float32)
+        return jnp.sum(ranks <= jnp.floor(draw * ranks[-1].astype(jnp.float32)))
+
+    def policy(self, space: Space, memory: Memory) -> Array:
+        """[S, A] probabilities, since this policy is random."""
+        mask = require_finite(space, "Agent.policy").mask
+        return mask / jnp.maximum(mask.sum(axis=1, keepdims=True), 1)
+
+
+@pytree
+class _Optimal(_Memoryless):
+    reference: Reference
+    name: str = static(default="optimal")
+
+    def act(self, space: Space, memory: Memory, key: Array, state: State) -> Array:
+        return self.reference.action(space, state)
+
+
+def uniform() -> Agent:
+    """Draw each action uniformly from the available ones."""
+    return _Uniform()
+
+
+def optimal(*, reference: Reference) -> Agent:
+    """Play the optimal policy of `reference`, which is `env.reference`."""
+    return _Optimal(reference)

@@ -1,0 +1,145 @@
+"""What a problem is, what an agent may see of it, and what regret is measured against."""
+
+import abc
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxssp._tree import pytree, static
+
+State = Any
+"""An int32 index in a finite problem; any pytree of arrays otherwise."""
+
+
+class Space(abc.ABC):
+    """All that an agent knows of a problem beforehand: features, and which actions exist."""
+
+    @property
+    @abc.abstractmethod
+    def num_actions(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def dim(self) -> int: ...
+
+    @abc.abstractmethod
+    def features(self, state: State) -> Array:
+        """[A, d] φ(state, ·)."""
+
+    @abc.abstractmethod
+    def action_mask(self, state: State) -> Array:
+        """[A] bool: the action is available."""
+
+
+@pytree
+class FiniteSpace(Space):
+    """States 0 to S − 1, and the goal S, where features are zero and any action will do."""
+
+    table: Array | None  # [S, A, d] Features; None stands for one-hot features, with d = S·A.
+    mask: Array  # [S, A] bool
+    max_successors: int = static()  # No pair leads to more next states; it sizes count tables.
+
+    @property
+    def num_states(self) -> int:
+        return self.mask.shape[-2]
+
+    @property
+    def num_actions(self) -> int:
+        return self.mask.shape[-1]
+
+    @property
+    def dim(self) -> int:
+        return self.num_states * self.num_actions if self.table is None else self.table.shape[-1]
+
+    def features(self, state: State) -> Array:
+        if self.table is None:
+            return jax.nn.one_hot(state * self.num_actions + jnp.arange(self.num_actions), self.dim)
+        return jnp.where(state < self.num_states, jnp.asarray(self.table)[state], 0)
+
+    def action_mask(self, state: State) -> Array:
+        return jnp.asarray(self.mask)[state] | (state >= self.num_states)
+
+
+class Reference(abc.ABC):
+    """The optimum, in the form that a run needs to measure regret."""
+
+    initial_value: Array  # V*, averaged over the start.
+
+    @abc.abstractmethod
+    def gap(self, space: Space, state: State, action: Array) -> Array:
+        """Q*(state, action) − V*(state)."""
+
+    @abc.abstractmethod
+    def action(self, space: Space, state: State) -> Array:
+        """An optimal action."""
+
+
+@pytree
+class TableReference(Reference):
+    """The optimum of a finite problem."""
+
+    initial_value: Array
+    gaps: Array  # [S, A]
+    policy: Array  # [S]
+
+    def gap(self, space: Space, state: State, action: Array) -> Array:
+        return self.gaps[state, action]
+
+    def action(self, space: Space, state: State) -> Array:
+        return self.policy[state]
+
+
+class Env(abc.ABC):
+    """A stochastic shortest path problem, as a pytree with a pure simulator."""
+
+    space: Space
+    reference: Reference | None  # None where the optimum is not known.
+
+    @abc.abstractmethod
+    def reset(self, key: Array) -> State:
+        """Draw the first state of an episode."""
+
+    @abc.abstractmethod
+    def step(self, key: Array, state: State, action: Array) -> tuple[State, Array, Array]:
+        """Return the next state, the cost, and whether the next state is the goal.
+
+        The goal absorbs at no cost: starting the next episode is the caller's job.
+        """
+
+    def features(self, state: State) -> Array:
+        """[A, d] φ(state, ·)."""
+        return self.space.features(state)
+
+    def action_mask(self, state: State) -> Array:
+        """[A] bool: the action is available."""
+        return self.space.action_mask(state)
+
+    @property
+    def num_actions(self) -> int:
+        return self.space.num_actions
+
+    @property
+    def dim(self) -> int:
+        return self.space.dim
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes of a stack of problems; () for one problem."""
+        return ()
+
+    def constants(self) -> dict[str, Any]:
+        """What `agents.make` may tell an agent, as far as it is known.
+
+        The keys are `b_star`, `t_star`, `c_min`, `c_max`, and `dead_end`: a reachable state from
+        which the goal may be out of reach.
+        """
+        return {}
+
+    def warn_if_inexact(self) -> None:  # noqa: B027
+        """Warn if simulating this problem is known to differ from its definition."""
+
+    def describe(self) -> dict[str, Any]:
+        """The sizes that a result records."""
+        return {"num_actions": self.num_actions, "dim": self.dim}

@@ -1,0 +1,32 @@
+"""Built-in problems by name."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from jaxssp._arguments import choice
+from jaxssp.envs import _generators
+from jaxssp.envs._base import Env
+from jaxssp.envs._files import load
+
+BUILT_IN: dict[str, Callable[..., Env]] = {
+    "random-linear": _generators.random_linear,
+    "lower-bound": _generators.lower_bound,
+}
+
+
+def make(name: str, **options: Any) -> Env:
+    """Build a built-in problem by name, or load one from a file.
+
+    >>> make("lower-bound", dim=3)
+    FiniteEnv(num_states=1, num_actions=4, dim=3)
+    """
+    if Path(name).suffix:
+        if options:
+            raise ValueError(f"a problem file takes no options, but got {', '.join(options)}")
+        return load(name)
+    factory = BUILT_IN[choice("problem", name, BUILT_IN)]
+    for option in options:
+        choice(f"option of {name}", option, inspect.signature(factory).parameters)
+    return factory(**options)

@@ -1,0 +1,225 @@
+"""The simulator of a problem with finitely many states."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxssp import _tree
+from jaxssp._arguments import require_concrete
+from jaxssp._model import Model
+from jaxssp._numerics import inverse_cdf
+from jaxssp._solver import Solution, solve_model
+from jaxssp._tree import pytree, static
+from jaxssp.envs._base import Env, FiniteSpace, State, TableReference
+
+RESOLUTION = 2.0**-23
+"""The spacing of the sampler's uniform draws."""
+
+
+@pytree
+class FiniteEnv(Env):
+    """A problem with states 0 to S − 1 and the goal S. Build one with a factory of `envs`."""
+
+    space: FiniteSpace
+    reference: TableReference | None
+    costs: Array  # [S, A]
+    _targets: Array  # [S, A, K] As in `Model`.
+    _cdf: Array  # [S, A, K]
+    _anchor_cdf: Array | None  # [m, S + 1]
+    _initial_cdf: Array  # [S]
+    _exact: Any  # The sealed float64 model and its solution; None if built under jit.
+    _has_rare_outcome: bool = static()
+
+    @property
+    def num_states(self) -> int:
+        return self.space.num_states
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.costs.shape[:-2]
+
+    def reset(self, key: Array) -> State:
+        return inverse_cdf(jnp.asarray(self._initial_cdf), (), key)
+
+    def step(self, key: Array, state: State, action: Array) -> tuple[State, Array, Array]:
+        """Return the next state, the cost, and whether the next state is the goal.
+
+        The goal absorbs at no cost. An action that the state lacks stays put and costs NaN.
+        """
+        chex.assert_rank([state, action, self.costs], [0, 0, 2])
+        self.warn_if_inexact()
+        goal = self.num_states
+        slot = inverse_cdf(self._cdf, (state, action), key)
+        target = self._targets[state, action, slot]
+        if self._anchor_cdf is not None:
+            target = inverse_cdf(self._anchor_cdf, (target,), jax.random.fold_in(key, 1))
+        moves = (state < goal) & (action >= 0) & (action < self.num_actions)
+        moves &= self.space.mask[state, action]
+        next_state = jnp.where(moves, target, state).astype(jnp.int32)
+        cost = jnp.where(moves, self.costs[state, action], jnp.where(state < goal, jnp.nan, 0))
+        return next_state, cost, next_state == goal
+
+    def constants(self) -> dict[str, Any]:
+        if self._exact is None:
+            return {}
+        model, best = exact(self, "Env.constants")
+        dead_ends = np.flatnonzero(best.reachable & np.isinf(best.values))
+        return {
+            "b_star": best.b_star,
+            "t_star": best.t_star,
+            "c_min": best.c_min,
+            "c_max": float(model.costs[best.reachable].max()),
+            "dead_end": int(dead_ends[0]) if dead_ends.size else None,
+        }
+
+    def warn_if_inexact(self) -> None:
+        if self._has_rare_outcome:
+            warnings.warn(
+                "this problem has a probability near the sampler's resolution of 2^-23: it is "
+                "solved exactly, but simulated with that probability rounded to a multiple of 2^-23",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+    def describe(self) -> dict[str, Any]:
+        return {"num_states": self.num_states, **super().describe()}
+
+    def __repr__(self) -> str:
+        parts = [f"{name}={size}" for name, size in self.describe().items()]
+        if self.space.table is None:
+            parts.append("one-hot")
+        if self.batch_shape:
+            parts.append(f"batch_shape={self.batch_shape}")
+        return f"FiniteEnv({', '.join(parts)})"
+
+
+def exact(env: Env, caller: str) -> tuple[Model, Solution]:
+    """The float64 model and solution that a finite problem carries."""
+    require_concrete(caller, env)
+    if not isinstance(env, FiniteEnv):
+        raise TypeError(f"{caller} needs a finite problem from jaxssp.envs, not {type(env).__name__}")
+    if env._exact is None:
+        raise ValueError(f"{caller} needs a solved problem, and envs.unchecked solves nothing")
+    return _tree.unseal(env._exact)
+
+
+def table_reference(solution: Solution) -> TableReference:
+    """Round a solution to the working precision. The gaps are taken before the rounding."""
+    require_concrete("Reading a Solution", solution, remedy="Or pass env.reference instead.")
+    return TableReference(
+        initial_value=jnp.asarray(solution.initial_value, float),
+        gaps=jnp.asarray(solution.gaps, float),
+        policy=jnp.asarray(solution.policy),
+    )
+
+
+def from_model(model: Model, solution: Solution | None = None) -> FiniteEnv:
+    """Solve a checked model, and put its simulator on the device."""
+    solution = solve_model(model) if solution is None else solution
+    successors = model.targets.shape[-1] if model.anchors is None else model.num_states + 1
+    table = None if model.features is None else jnp.asarray(model.features, float)
+    drawn = [model.probabilities[solution.reachable], model.initial]
+    if model.anchors is not None:
+        drawn = [model.anchors[:, -1:], model.initial]
+    return FiniteEnv(
+        space=FiniteSpace(table, jnp.asarray(model.mask), successors),
+        reference=table_reference(solution),
+        costs=jnp.asarray(model.costs, float),
+        _targets=jnp.asarray(model.targets),
+        _cdf=_cdf(model.probabilities),
+        _anchor_cdf=None if model.anchors is None else _cdf(model.anchors),
+        _initial_cdf=_cdf(model.initial),
+        _exact=_tree.seal((model, solution)),
+        _has_rare_outcome=any(map(_has_rare_outcome, drawn)),
+    )
+
+
+def _cdf(probabilities: np.ndarray) -> Array:
+    """Cumulative sums, rounded to the sampler's grid: the same numbers in any precision."""
+    sums = np.cumsum(probabilities, axis=-1)
+    totals = sums[..., -1:]
+    sums = np.divide(sums, totals, out=np.ones_like(sums), where=totals > 0)
+    return jnp.asarray(np.round(sums / RESOLUTION) * RESOLUTION, jnp.float32)
+
+
+def _has_rare_outcome(probabilities: np.ndarray) -> bool:
+    """Whether the sampler is off by 1% on an outcome that is far rarer than the others of its row.
+
+    The second condition spares wide, smooth rows, whose rounding errors cancel.
+    """
+    outcomes = np.count_nonzero(probabilities, axis=-1, keepdims=True)
+    rare = (probabilities < 100 * RESOLUTION) & (probabilities * outcomes < 1e-4)
+    return bool((rare & (probabilities > 0)).any())
+
+
+def unchecked(
+    transitions: ArrayLike,
+    costs: ArrayLike,
+    *,
+    initial: ArrayLike = 0,
+    features: ArrayLike | None = None,
+) -> FiniteEnv:
+    """Build a problem under jit or vmap. Its values are not checked and it is not solved.
+
+    `run` reports cost alone for it, unless given `reference=`.
+
+    Args:
+        transitions: [S, A, S + 1]; the last column is the goal. A zero row is a missing action.
+        costs: [S, A].
+        initial: A state, or [S] probabilities.
+        features: [S, A, d]; one-hot by default.
+    """
+    transitions, costs = jnp.asarray(transitions, float), jnp.asarray(costs, float)
+    states, actions = costs.shape
+    start = jax.nn.one_hot(initial, states) if jnp.ndim(initial) == 0 else jnp.asarray(initial)
+    table = None if features is None else jnp.asarray(features, float)
+    chex.assert_shape([transitions, start], [(states, actions, states + 1), (states,)])
+    if table is not None:
+        chex.assert_shape(table, (states, actions, None))
+
+    def cdf(probabilities: Array) -> Array:
+        sums = jnp.cumsum(probabilities, axis=-1)
+        return jnp.where(sums < sums[..., -1:], sums / sums[..., -1:], 1.0)
+
+    return FiniteEnv(
+        space=FiniteSpace(table, transitions.sum(-1) > 0, states + 1),
+        reference=None,
+        costs=costs,
+        _targets=jnp.broadcast_to(jnp.arange(states + 1, dtype=jnp.int32), transitions.shape),
+        _cdf=cdf(transitions),
+        _anchor_cdf=None,
+        _initial_cdf=cdf(start),
+        _exact=None,
+        _has_rare_outcome=False,
+    )
+
+
+def stack(problems: Sequence[FiniteEnv]) -> FiniteEnv:
+    """Stack finite problems of one shape along a new first axis, for `jax.vmap`."""
+    solved = [exact(problem, "envs.stack") for problem in problems]
+    kinds = {repr(problem) for problem in problems}
+    if len(kinds) != 1 or problems[0].batch_shape:
+        raise ValueError(f"envs.stack needs single problems of one shape, not {sorted(kinds)}")
+    if len({model.anchors is None for model, _ in solved}) > 1:
+        raise ValueError("envs.stack cannot mix large factored problems with tabulated ones")
+    slots = max(model.targets.shape[-1] for model, _ in solved)
+    rare = any(problem._has_rare_outcome for problem in problems)
+
+    def widen(model: Model, solution: Solution) -> FiniteEnv:
+        padding = ((0, 0), (0, 0), (0, slots - model.targets.shape[-1]))
+        model = dataclasses.replace(
+            model,
+            targets=np.pad(model.targets, padding),
+            probabilities=np.pad(model.probabilities, padding),
+        )
+        return dataclasses.replace(from_model(model, solution), _has_rare_outcome=rare)
+
+    return _tree.stack([widen(*pair) for pair in solved])
