@@ -1,6 +1,6 @@
 """Learning stochastic shortest path problems with linear features, in JAX."""
 
-from jaxssp import agents, envs
+from jaxssp import agents, envs, plot
 from jaxssp._exact import evaluate, solve
 from jaxssp._record import Record
 from jaxssp._result import Result, load_result
@@ -21,6 +21,7 @@ __all__ = [
     "evaluate",
     "init",
     "load_result",
+    "plot",
     "run",
     "solve",
     "sweep",

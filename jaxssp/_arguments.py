@@ -45,7 +45,11 @@ def real(
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
     number = float(value)
-    if not math.isfinite(number) or not low <= number <= high or (exclusive and number in (low, high)):
+    if (
+        not math.isfinite(number)
+        or not low <= number <= high
+        or (exclusive and number in (low, high))
+    ):
         bounds = f"{'above' if exclusive else 'at least'} {low:g}"
         if high < math.inf:
             bounds += f" and {'below' if exclusive else 'at most'} {high:g}"

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxssp._tree import pytree
+from jaxssp._tree import pytree, select
 
 T = TypeVar("T")
 
@@ -21,10 +21,10 @@ _MAX_UNROLLED = 32
 
 @pytree
 class Sum:
-    """A running sum with twice the working precision.
+    """A running sum whose error does not grow with the number of terms (Kahan 1965).
 
     A plain float32 sum of a million terms keeps three or four digits, which is enough to turn a
-    learner's regret linear. Adding zero changes no bit of a `Sum`.
+    learner's regret linear.
     """
 
     value: Array  # The sum, rounded to the working precision.
@@ -34,17 +34,15 @@ class Sum:
     def zeros(cls, *shape: int) -> Self:
         return cls(jnp.zeros(shape), jnp.zeros(shape))
 
-    def add(self, term: Array) -> "Sum":
-        # Knuth's two-sum recovers the rounding error of the addition exactly.
-        rounded = self.value + term
-        absorbed = rounded - self.value
-        error = (self.value - (rounded - absorbed)) + (term - absorbed) + self.remainder
-        value = rounded + error
-        return Sum(value, error - (value - rounded))
+    def add(self, term: Array, valid: Array) -> "Sum":
+        """Add `term` if `valid`; otherwise change no bit."""
+        owed = term + self.remainder
+        value = self.value + owed
+        return select(valid, Sum(value, owed - (value - self.value)), self)
 
-    def add_at(self, index: Any, term: Array) -> "Sum":
+    def add_at(self, index: Any, term: Array, valid: Array) -> "Sum":
         """Add to one entry or row, in place. An index past the end is dropped."""
-        part = Sum(self.value[index], self.remainder[index]).add(term)
+        part = Sum(self.value[index], self.remainder[index]).add(term, valid)
         return jax.tree.map(lambda whole, new: whole.at[index].set(new, mode="drop"), self, part)
 
 
@@ -60,9 +58,32 @@ def fold(operation: Callable[[Array, Array], Array], x: Array) -> Array:
     return functools.reduce(operation, [x[i] for i in range(len(x))])
 
 
+def small_matmul(a: Array, b: Array) -> Array:
+    """The product of two matrices that both differ from seed to seed.
+
+    A library call for each seed costs more than the arithmetic, so a short sum is written out.
+    """
+    if len(b) > _MAX_UNROLLED:
+        return matmul(a, b)
+    return functools.reduce(jnp.add, [a[:, i, None] * b[i] for i in range(len(b))])
+
+
+def repeated_product(matrix: Array) -> Callable[[Array], Array]:
+    """x ↦ matrix @ x, for use in a loop, where the wide matrix differs from seed to seed."""
+    # The fastest form on a CPU depends on the compiler, by a factor of two or more.
+    if jax.__version_info__ < (0, 11):
+        return lambda x: matmul(matrix, x)
+    if matrix.shape[1] > _MAX_UNROLLED:
+        return lambda x: (matrix * x).sum(axis=1)
+    columns = matrix.T
+    return lambda x: matmul(x, columns)
+
+
 def least_index(values: Array, allowed: Array) -> Array:
     """The index of the least allowed value. Of equal values, the first wins."""
-    return jnp.argmin(jnp.where(allowed, values, jnp.inf)).astype(jnp.int32)
+    values = jnp.where(allowed, values, jnp.inf)
+    indices = jnp.arange(len(values), dtype=jnp.int32)
+    return fold(jnp.minimum, jnp.where(values > fold(jnp.minimum, values), len(values), indices))
 
 
 def inverse_cdf(cdf: Array, row: tuple[Any, ...], key: Array) -> Array:
@@ -75,23 +96,25 @@ def inverse_cdf(cdf: Array, row: tuple[Any, ...], key: Array) -> Array:
         return jnp.int32(0)
     draw = jax.random.uniform(key, dtype=jnp.float32)
 
-    def narrow(index: Array, stride: Array) -> tuple[Array, None]:
-        probe = jnp.minimum(index + stride, size)
-        return jnp.where(cdf[(*row, probe - 1)] <= draw, probe, index), None
+    # A binary search. Unrolled, XLA would recompute the draw for each probe.
+    def narrow(level: Array, index: Array) -> Array:
+        probe = jnp.minimum(index + (first_stride >> level), size).astype(jnp.int32)
+        return jnp.where(cdf[(*row, probe - 1)] <= draw, probe, index)
 
-    strides = jnp.array([1 << k for k in reversed(range((size - 1).bit_length()))], jnp.int32)
-    return lax.scan(narrow, jnp.int32(0), strides, unroll=True)[0]
+    levels = (size - 1).bit_length()
+    first_stride = 1 << (levels - 1)
+    return lax.fori_loop(0, levels, narrow, jnp.int32(0))
 
 
 @jax.custom_batching.custom_vmap
-def any_lane(flag: Array) -> Array:
-    """`flag` itself; under vmap, whether it holds in any lane, as one unbatched value."""
-    return flag
+def count_lanes(count: Array) -> Array:
+    """`count` itself; under vmap, its total over the lanes, as one unbatched value."""
+    return count.astype(jnp.int32)
 
 
-@any_lane.def_vmap
-def _any_lane_batched(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
-    return any_lane(jnp.any(flags)), False
+@count_lanes.def_vmap
+def _count_batched(size: int, batched: list[bool], counts: Array) -> tuple[Array, bool]:
+    return count_lanes(counts.sum(axis=0, dtype=jnp.int32)), False
 
 
 def while_any_lane(condition: Callable[[T], Array], body: Callable[[T], T], carry: T) -> T:
@@ -100,4 +123,4 @@ def while_any_lane(condition: Callable[[T], Array], body: Callable[[T], T], carr
     `lax.while_loop` freezes finished lanes by copying its whole carry on every pass. Here the
     body must leave finished lanes as they are, and large arrays are updated in place.
     """
-    return lax.while_loop(lambda c: any_lane(condition(c)), body, carry)
+    return lax.while_loop(lambda c: count_lanes(condition(c)) > 0, body, carry)

@@ -100,7 +100,11 @@ class Result:
             if getattr(self, name) is not None
         }
         counts = {"steps": self.steps, "plans": self.plans, **self.diagnostics}
-        rows |= {k.replace("_", " "): np.ravel(v) for k, v in counts.items() if np.size(v) == complete.size}
+        rows |= {
+            k.replace("_", " "): np.ravel(v)
+            for k, v in counts.items()
+            if np.size(v) == complete.size
+        }
         title = (
             f"{self.settings.get('agent')}: {np.max(self.episodes):,} episodes, "
             f"{complete.sum():,} of {complete.size:,} seeds complete"
@@ -109,18 +113,22 @@ class Result:
         return "\n".join(filter(None, [title, *(lines if complete.any() else []), self.failures()]))
 
     def __repr__(self) -> str:
-        if isinstance(self.status, jax.core.Tracer) or not isinstance(self.status, jax.Array | np.ndarray):
+        if isinstance(self.status, jax.core.Tracer) or not isinstance(
+            self.status, jax.Array | np.ndarray
+        ):
             return f"Result(status={self.status!r})"
         return self.summary()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write all but `state` to a `.npz` file. An existing file is replaced whole, or not at all."""
+        """Write all but `state` to a `.npz` file. An old file is replaced whole or not at all."""
         require_concrete("Result.save", self)
         arrays = {name: getattr(self, name) for name in (*CURVES, *_COUNTS)}
         arrays |= {f"diagnostics/{name}": value for name, value in self.diagnostics.items()}
         if self.trajectory is not None:
             for where, leaf in jax.tree.leaves_with_path(self.trajectory):
-                arrays[f"trajectory/{jax.tree_util.keystr(where, simple=True, separator='/')}"] = leaf
+                arrays[f"trajectory/{jax.tree_util.keystr(where, simple=True, separator='/')}"] = (
+                    leaf
+                )
         settings = {name: np.asarray(value).tolist() for name, value in self.settings.items()}
         for package in "jaxssp", "jax", "jaxlib", "numpy":
             settings.setdefault(f"{package}_version", importlib.metadata.version(package))

@@ -1,8 +1,8 @@
 """The one loop that steps a problem. It owns the keys, the episodes, regret and status.
 
 Under vmap a conditional runs both branches, so the loop is nested: the outer level plans, and the
-inner one steps until every seed wants a new plan. A seed that waits is left exactly as it is. Its
-run is therefore the same whatever runs beside it, and wherever the loop is paused.
+inner one steps until nearly every seed wants a new plan. A seed that waits is left exactly as it
+is. Its run is therefore the same whatever runs beside it, and wherever the loop is paused.
 """
 
 import dataclasses
@@ -12,18 +12,20 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxssp._arguments import MAX_INT32
-from jaxssp._numerics import Sum, while_any_lane
+from jaxssp._numerics import Sum, count_lanes, while_any_lane
 from jaxssp._status import Status, first_failure
 from jaxssp._tree import pytree, select
 from jaxssp.agents._base import Agent, Memory, Transition
 from jaxssp.envs._base import Env, Reference, State
 
+_STRAGGLER_SHARE = 6
+
 
 class _Stream(enum.IntEnum):
-    """Draw n of a stream uses `fold_in(fold_in(key, stream), n)`."""
+    """A seed has one key for each stream, and draw n of a stream uses `fold_in(that key, n)`."""
 
     STEP = 0  # n counts steps.
     RESET = 1  # n counts episodes.
@@ -69,7 +71,13 @@ class Progress:
 
 
 def _streams(key: Array) -> dict[_Stream, Array]:
-    return {stream: jax.random.fold_in(key, int(stream)) for stream in _Stream}
+    # On a CPU the default generator compiles to a loop for each draw, which would take most of a
+    # step's time. Philox compiles to straight code.
+    def philox(stream: _Stream) -> Array:
+        words = jax.random.bits(jax.random.fold_in(key, int(stream)), (2,), jnp.uint32)
+        return jax.random.wrap_key_data(words, impl="philox4x32")
+
+    return {stream: philox(stream) for stream in _Stream}
 
 
 def first_state(env: Env, agent: Agent, key: Array) -> RunState:
@@ -138,8 +146,10 @@ def advance(
         progress, plans, steps = carry
         active = is_running(job, progress) & progress.state.wants_plan
         state = _plan(job, streams, progress.state, active)
-        progress, steps = while_any_lane(
-            lambda c: is_stepping(c[0]) & allowed(c[1], 1),
+        # The last few seeds would keep all the others waiting; they go on after the plan.
+        stragglers = count_lanes(is_running(job, progress)) // _STRAGGLER_SHARE
+        progress, steps = lax.while_loop(
+            lambda c: (count_lanes(is_stepping(c[0])) > stragglers) & allowed(c[1], 1),
             step,
             (dataclasses.replace(progress, state=state), steps),
         )
@@ -198,7 +208,7 @@ def _step(job: Job, streams: dict[_Stream, Array], progress: Progress, active: A
 
     # Regret has its own sum: cost less K·V* would cancel to a few digits in float32.
     terms = jnp.stack([cost, cost - jnp.where(at_goal, best, 0), gap])
-    totals = state.totals.add(jnp.where(valid, terms, 0))
+    totals = state.totals.add(terms, valid)
     episodes = state.episodes + ended
     there = select(at_goal, env.reset(key(_Stream.RESET, episodes)), there)
     after = RunState(

@@ -19,6 +19,7 @@ from jaxssp._solver import Solution
 from jaxssp._tree import in_default_float
 from jaxssp.agents import Agent
 from jaxssp.envs import Env, FiniteEnv, Reference
+from jaxssp.envs._base import TableReference
 from jaxssp.envs._finite import table_reference
 
 
@@ -92,9 +93,9 @@ def make_job(
         max_steps = np.int32(integer("max_steps", max_steps))
     if isinstance(reference, Solution):
         reference = table_reference(reference)
-    if isinstance(env, FiniteEnv) and hasattr(reference, "gaps"):
-        if reference.gaps.shape != env.costs.shape:
-            raise ValueError(f"the reference has shape {reference.gaps.shape}, but env is {env}")
+    tables = isinstance(env, FiniteEnv) and isinstance(reference, TableReference)
+    if tables and reference.gaps.shape != env.costs.shape:  # type: ignore[attr-defined]
+        raise ValueError(f"the reference has shape {reference.gaps.shape}, but env is {env}")
     env.warn_if_inexact()
     reference = env.reference if reference is None else reference
     return Job(env, agent, reference, points, max_steps), trajectory_steps  # type: ignore[arg-type]

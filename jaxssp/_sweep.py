@@ -1,30 +1,97 @@
 """Many seeds of one run."""
 
 import dataclasses
-import os
-import threading
+import functools
 import warnings
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
 
-from jaxssp._arguments import integer
+from jaxssp import _sizing
+from jaxssp._arguments import integer, positive, require_concrete
+from jaxssp._pool import execute
 from jaxssp._record import Record
 from jaxssp._result import Result
-from jaxssp._run import describe, make_job
+from jaxssp._run import describe, make_job, require_single
 from jaxssp._tiles import Tile
+from jaxssp.agents import Agent
+from jaxssp.envs import Env
 
 
-def sweep(env, agent, num_seeds, num_episodes, *, seed=0, max_steps=None, record=None, tile_width=32, progress=True, keep_state=False):
-    job, ts = make_job(env, agent, num_episodes, max_steps, record, None)
-    def work(first):
-        tile = Tile(job, seed, first, min(tile_width, num_seeds-first), tile_width, ts, jax.devices()[0])
-        for _ in tile.chunks(): pass
-        return tile.result(keep_state)
-    with ThreadPoolExecutor(2) as pool:
-        parts = list(pool.map(work, range(0, num_seeds, tile_width)))
-    r = jax.tree.map(lambda *x: np.concatenate(x), *parts)
-    return dataclasses.replace(r, episodes=job.points, settings=describe(job))
+def sweep(
+    env: Env,
+    agent: Agent,
+    num_seeds: int,
+    num_episodes: int,
+    *,
+    seed: int = 0,
+    max_steps: int | None = None,
+    record: Record | int | Sequence[int] | None = None,
+    tile_width: int | None = None,
+    max_memory: float | None = None,
+    keep_state: bool = False,
+    progress: bool = True,
+) -> Result:
+    """`run` over many seeds, on all cores and local devices. It warns if any seed fails.
+
+    Seed i uses the key `fold_in(key(seed), i)`. At one tile width on one platform, its result has
+    the same bits however many seeds, cores or devices there are.
+
+    Args:
+        env: The problem.
+        agent: The learner.
+        num_seeds: How many seeds.
+        num_episodes: Episodes for each seed.
+        seed: The root of all keys.
+        max_steps: As for `run`.
+        record: See `Record`.
+        tile_width: Seeds that are computed together. By default it suits the problem's size.
+        max_memory: Bytes that the work may use on a device; by default 80% of its memory.
+        keep_state: Also return each seed's final state, which can be large.
+        progress: Show a bar on standard error, once a second has passed.
+
+    Returns:
+        A `Result` of NumPy arrays, with seeds on the first axis.
+
+    >>> from jaxssp import agents, envs
+    >>> env = envs.lower_bound()
+    >>> sweep(env, agents.make("uniform", env), 3, 10, record=2, progress=False).regret.shape
+    (3, 2)
+    """
+    require_concrete("jaxssp.sweep", (env, agent), remedy="Under a transformation, use jaxssp.run.")
+    num_seeds, seed = integer("num_seeds", num_seeds), integer("seed", seed, low=0)
+    job, trajectory_steps = make_job(env, agent, num_episodes, max_steps, record, None)
+    require_single(env, agent, "Sweep them one at a time, or use jax.vmap over jaxssp.run.")
+    devices = jax.local_devices()
+    sizing = _sizing.size(
+        job,
+        trajectory_steps,
+        num_seeds,
+        devices,
+        tile_width=tile_width,
+        max_memory=None if max_memory is None else positive("max_memory", max_memory),
+        keep_state=keep_state,
+    )
+    width = sizing.width
+    parts: dict[int, Result] = {}
+
+    def task(first: int, device: Any) -> Iterator[int]:
+        tile = Tile(
+            job, seed, first, min(width, num_seeds - first), width, trajectory_steps, device
+        )
+        yield from tile.chunks()
+        parts[first] = tile.result(keep_state)
+
+    firsts = range(0, num_seeds, width)
+    tasks = [functools.partial(task, first) for first in firsts]
+    execute(tasks, devices, sizing.workers, num_seeds * num_episodes, progress=progress)
+
+    settings = describe(job)
+    settings.update(num_seeds=num_seeds, seed=seed, tile_width=width, device=devices[0].device_kind)
+    joined = jax.tree.map(lambda *leaves: np.concatenate(leaves), *(parts[i] for i in firsts))
+    result = dataclasses.replace(joined, episodes=job.points, settings=settings)
+    if failures := result.failures():
+        warnings.warn(failures, RuntimeWarning, stacklevel=2)
+    return result

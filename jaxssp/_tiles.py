@@ -34,11 +34,14 @@ def _begin(job: Job, seed: Array, indices: Array, real: Array, trajectory_steps:
         state = _rollout.first_state(job.env, job.agent, key)
         progress = _rollout.begin(job, state, trajectory_steps)
         # Padding starts at its end, so that it keeps no loop going.
-        return dataclasses.replace(progress, recorded=jnp.where(real, 0, len(job.points)).astype(jnp.int32))
+        return dataclasses.replace(
+            progress, recorded=jnp.where(real, 0, len(job.points)).astype(jnp.int32)
+        )
 
     return jax.vmap(one)(_keys(seed, indices), real)
 
 
+@functools.partial(jax.jit, donate_argnames="progress")
 def _advance(
     job: Job, seed: Array, indices: Array, progress: Progress, budget: Array
 ) -> tuple[Progress, tuple[Array, Array, Array]]:
@@ -54,11 +57,10 @@ def _conclude(job: Job, progress: Progress) -> Result:
     return jax.vmap(conclude, (None, 0))(in_default_float(job), progress)
 
 
-@functools.cache
-def _compiled_advance(platform: str) -> Any:
-    import os, json
-    options = json.loads(os.environ.get("OPT", "{}"))
-    return jax.jit(_advance, donate_argnames="progress", compiler_options=options)
+def state_shapes(job: Job, trajectory_steps: int) -> Progress:
+    """The shapes of one seed's progress, behind an axis of length 1. Nothing is allocated."""
+    lane = np.zeros(1, np.uint32)
+    return _begin.eval_shape(job, np.uint32(0), lane, lane == 0, trajectory_steps)
 
 
 @dataclasses.dataclass
@@ -75,11 +77,12 @@ class Tile:
 
     def __post_init__(self) -> None:
         lanes = np.arange(self.width, dtype=np.uint32)
-        self._inputs = jax.device_put((self.job, np.uint32(self.seed), self.first + lanes), self.device)
-        self._advance = _compiled_advance(self.device.platform)
+        self._inputs = jax.device_put(
+            (self.job, np.uint32(self.seed), self.first + lanes), self.device
+        )
         with _COMPILING:  # Threads that compile at once would each do all the work.
             self.progress = _begin(*self._inputs, lanes < self.count, self.trajectory_steps)
-            self.progress, _ = self._advance(*self._inputs, self.progress, np.zeros(2, np.int32))
+            self.progress, _ = _advance(*self._inputs, self.progress, np.zeros(2, np.int32))
 
     def chunks(self) -> Iterator[int]:
         """Run to the end, yielding the episodes completed so far a few times a second.
@@ -89,7 +92,7 @@ class Tile:
         budget, running = np.array([1, 256]), True
         while running:
             started = time.perf_counter()
-            self.progress, report = self._advance(*self._inputs, self.progress, budget.astype(np.int32))
+            self.progress, report = _advance(*self._inputs, self.progress, budget.astype(np.int32))
             running, passes, episodes = jax.device_get(report)
             speedup = _CHUNK_SECONDS / (time.perf_counter() - started)
             if speedup > 1:  # Only a limit that was reached is known to be too low.

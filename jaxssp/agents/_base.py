@@ -76,6 +76,9 @@ class Agent(Configured, abc.ABC):
     copying whatever `observe` changes. An agent with large tables can do better itself.
     """
 
+    max_cpu_lanes: ClassVar[int] = 64
+    """The most seeds that `sweep` runs together on a CPU core, unless told otherwise."""
+
     @abc.abstractmethod
     def init(self, space: Space) -> Memory:
         """The memory before any step."""

@@ -89,6 +89,6 @@ def stack(agents: Sequence[Agent]) -> Agent:
         capacity = max(agent.settings()["max_horizon"] for agent in agents)
         agents = [agent.replace(max_horizon=capacity) for agent in agents]
     for agent in agents:
-        if jax.tree.structure(agent) != jax.tree.structure(agents[0]):
+        if len({jax.tree.structure(agent), jax.tree.structure(agents[0])}) > 1:
             raise ValueError(f"only numbers may differ in a stack, but got {agents[0]} and {agent}")
     return _tree.stack(list(agents))

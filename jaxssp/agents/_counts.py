@@ -37,7 +37,7 @@ class Counts:
         slot = jnp.where(moved & fits.any(), fits.argmax(), len(fits))
         return Counts(
             visits=self.visits.at[pair].add(step.valid.astype(jnp.int32)),
-            costs=self.costs.add_at(pair, jnp.where(step.valid, step.cost, 0)),
+            costs=self.costs.add_at(pair, step.cost, step.valid),
             successors=self.successors.at[slot, *pair].set(step.next_state, mode="drop"),
             arrivals=self.arrivals.at[slot, *pair].add(1, mode="drop"),
             overflowed=self.overflowed | (moved & ~fits.any()),

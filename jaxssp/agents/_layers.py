@@ -13,6 +13,7 @@ BLOCK = 8
 """Layers between two tests for the fixed point. On a GPU, each test waits for the host."""
 
 _SETTLED_ULPS = 4
+_Carry = tuple[Array, Array, Array, Array]
 
 
 @pytree
@@ -43,7 +44,7 @@ def backward(step: Callable[[Array], Array], last: Array, horizon: Array, capaci
     empty = Layers.empty(capacity, len(last))
     horizon = jnp.clip(horizon, 1, len(empty.table)).astype(jnp.int32)
 
-    def block(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def block(carry: _Carry) -> _Carry:
         start, x, table, depth = carry
         x, rows = lax.scan(lambda x, _: (step(x), x), x, length=BLOCK, unroll=True)
         table = lax.dynamic_update_slice_in_dim(table, rows, start, axis=0)

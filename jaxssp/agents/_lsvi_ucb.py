@@ -92,7 +92,7 @@ class LsviUcb(Learner):
         if self.replan == "interval":
             return memory, jnp.bool_(True)
         width = memory.fit.width(space, step.state)[step.action]
-        novelty = memory.novelty.add(jnp.where(step.valid, width**2, 0))
+        novelty = memory.novelty.add(width**2, step.valid)
         return dataclasses.replace(memory, novelty=novelty), novelty.value > 1
 
     def status(self, memory: _Memory) -> Array:
@@ -206,6 +206,10 @@ def lsvi_ucb_gap(
     ratio = max(real("b_star", b_star) / c_min, 1.0)  # It bounds T*, and has no unit of cost.
     if horizon is None:
         size = integer("dim", dim) * ratio * integer("num_episodes", num_episodes)
-        horizon = checked_horizon(positive("horizon_factor", horizon_factor) * ratio * math.log(size))
-    agent = lsvi_ucb(b_star=b_star, t_star=ratio, num_episodes=num_episodes, horizon=horizon, **options)
+        horizon = checked_horizon(
+            positive("horizon_factor", horizon_factor) * ratio * math.log(size)
+        )
+    agent = lsvi_ucb(
+        b_star=b_star, t_star=ratio, num_episodes=num_episodes, horizon=horizon, **options
+    )
     return agent.replace(name="lsvi-ucb-gap")

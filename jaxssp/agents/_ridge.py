@@ -12,7 +12,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxssp._numerics import Sum, fold, matmul
+from jaxssp._numerics import Sum, fold, matmul, repeated_product, small_matmul
 from jaxssp._tree import Scalar, pytree
 from jaxssp.agents._base import Transition, require_finite
 from jaxssp.agents._counts import Counts, Moves
@@ -62,11 +62,11 @@ class DenseRidge:
 
     def add(self, space: FiniteSpace, step: Transition) -> "DenseRidge":
         assert space.table is not None
-        phi = jnp.where(step.valid, space.table[step.state, step.action], 0)
+        phi = space.table[step.state, step.action]
         return DenseRidge(
-            gram=self.gram.add(phi[:, None] * phi),
-            costs=self.costs.add(phi * jnp.where(step.valid, step.cost, 0)),
-            arrivals=self.arrivals.add_at(step.next_state, phi),  # The goal is out of range.
+            gram=self.gram.add(phi[:, None] * phi, step.valid),
+            costs=self.costs.add(phi * step.cost, step.valid),
+            arrivals=self.arrivals.add_at(step.next_state, phi, step.valid),  # Drops the goal.
         )
 
     def status(self) -> Array:
@@ -74,11 +74,11 @@ class DenseRidge:
 
     def fit(self, space: FiniteSpace, regularizer: Scalar) -> "DenseFit":
         whiten = inverse_factor(self.gram.value, regularizer)
-        inverse = matmul(whiten.T, whiten)
+        inverse = small_matmul(whiten.T, whiten)
         squares = fold(jnp.add, jnp.square(matmul(whiten, _by_coordinate(space))))
         return DenseFit(
             offset=matmul(inverse, self.costs.value),
-            gain=matmul(inverse, self.arrivals.value.T),
+            gain=small_matmul(inverse, self.arrivals.value.T),
             widths=jnp.sqrt(squares).reshape(space.num_actions, -1),
         )
 
@@ -97,12 +97,12 @@ class DenseFit:
 
     def backup(self, space: FiniteSpace, bonus: Scalar, ceiling: Scalar) -> Backup:
         """The map from parameters to those for V = [min_a φᵀw − bonus · width]_[0, ceiling]."""
-        features = _by_coordinate(space)
+        features, propagate = _by_coordinate(space), repeated_product(self.gain)
         bonuses = jnp.where(space.mask.T, bonus * self.widths, -jnp.inf)
 
         def step(weights: Array) -> Array:
             q_values = matmul(weights, features).reshape(bonuses.shape) - bonuses
-            return self.offset + matmul(self.gain, _clipped_minimum(q_values, ceiling))
+            return self.offset + propagate(_clipped_minimum(q_values, ceiling))
 
         return step
 

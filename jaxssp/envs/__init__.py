@@ -7,7 +7,7 @@ from jaxssp.envs._catalog import make
 from jaxssp.envs._factors import from_factors
 from jaxssp.envs._files import load
 from jaxssp.envs._finite import FiniteEnv, stack, unchecked
-from jaxssp.envs._generators import lower_bound, random_linear
+from jaxssp.envs._generators import detour, lower_bound, random_linear
 
 __all__ = [
     "Assumptions",
@@ -17,6 +17,7 @@ __all__ = [
     "Reference",
     "Space",
     "check_assumptions",
+    "detour",
     "from_arrays",
     "from_factors",
     "load",

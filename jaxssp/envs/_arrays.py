@@ -52,7 +52,9 @@ def from_arrays(
     if cost_table.shape == (actions, states) != (states, actions):
         cost_table = cost_table.T
     if cost_table.shape not in ((), (states, actions)):
-        raise ValueError(f"costs must have shape [{states}, {actions}], not {list(cost_table.shape)}")
+        raise ValueError(
+            f"costs must have shape [{states}, {actions}], not {list(cost_table.shape)}"
+        )
     cost_table = np.broadcast_to(cost_table, (states, actions))
 
     if goal is not None:

@@ -64,7 +64,9 @@ def check_assumptions(env: Env) -> Assumptions:
     def judge(statement: str, value: float, limit: float, lower: float | None = None) -> Assumption:
         slack = limit + tolerance * max(limit, 1)
         undecided = lower is not None and lower <= slack < value
-        return Assumption(statement, float(value), limit, None if undecided else bool(value <= slack))
+        return Assumption(
+            statement, float(value), limit, None if undecided else bool(value <= slack)
+        )
 
     if model.features is None:
         norm, theta, cost_error, move_error = 1.0, costs, 0.0, 0.0
@@ -81,7 +83,9 @@ def check_assumptions(env: Env) -> Assumptions:
         costs=judge("largest cost", costs.max(), 1.0),
         feature_norm=judge("largest feature norm", norm, 1.0),
         theta_norm=judge("norm of theta", float(np.linalg.norm(theta)), root),
-        mu_norm=judge("largest norm of the integral of h d(mu), |h| <= 1", mu_upper, root, mu_lower),
+        mu_norm=judge(
+            "largest norm of the integral of h d(mu), |h| <= 1", mu_upper, root, mu_lower
+        ),
         linear_costs=judge("largest error of a linear cost", cost_error, 0.0),
         linear_transitions=judge("largest L1 error of a linear transition", move_error, 0.0),
     )

@@ -32,6 +32,11 @@ class Space(abc.ABC):
     def action_mask(self, state: State) -> Array:
         """[A] bool: the action is available."""
 
+    @property
+    def planning_size(self) -> int:
+        """Roughly how many numbers a pass over all states touches. It sizes a sweep's tiles."""
+        return 1024 * self.num_actions * self.dim
+
 
 @pytree
 class FiniteSpace(Space):
@@ -52,6 +57,11 @@ class FiniteSpace(Space):
     @property
     def dim(self) -> int:
         return self.num_states * self.num_actions if self.table is None else self.table.shape[-1]
+
+    @property
+    def planning_size(self) -> int:
+        per_pair = 8 * self.max_successors if self.table is None else self.dim
+        return self.num_states * self.num_actions * per_pair
 
     def features(self, state: State) -> Array:
         if self.table is None:

@@ -12,6 +12,7 @@ from jaxssp.envs._files import load
 
 BUILT_IN: dict[str, Callable[..., Env]] = {
     "random-linear": _generators.random_linear,
+    "detour": _generators.detour,
     "lower-bound": _generators.lower_bound,
 }
 

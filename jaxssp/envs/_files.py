@@ -31,7 +31,9 @@ def load(path: str | os.PathLike[str]) -> FiniteEnv:
 def _read_npz(path: Path) -> FiniteEnv:
     arrays = read_arrays(path, max_entries=MAX_ENTRIES)
     tabular = "transitions" in arrays or "costs" in arrays
-    needed = ("transitions", "costs", "initial") if tabular else ("features", "theta", "mu", "initial")
+    needed = (
+        ("transitions", "costs", "initial") if tabular else ("features", "theta", "mu", "initial")
+    )
     missing = [name for name in needed if name not in arrays]
     if missing:
         raise ValueError(
@@ -40,7 +42,9 @@ def _read_npz(path: Path) -> FiniteEnv:
         )
     if not tabular:
         return from_factors(*(arrays[name] for name in needed))
-    options: dict[str, Any] = {name: arrays[name] for name in ("features", "goal") if name in arrays}
+    options: dict[str, Any] = {
+        name: arrays[name] for name in ("features", "goal") if name in arrays
+    }
     if "layout" in arrays:
         options["layout"] = str(arrays["layout"])
     return from_arrays(*(arrays[name] for name in needed), **options)

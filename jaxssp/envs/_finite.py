@@ -34,7 +34,8 @@ class FiniteEnv(Env):
     _targets: Array  # [S, A, K] As in `Model`.
     _cdf: Array  # [S, A, K]
     _anchor_cdf: Array | None  # [m, S + 1]
-    _initial_cdf: Array  # [S]
+    _initial_states: Array  # [n] The states in which an episode can start.
+    _initial_cdf: Array  # [n]
     _exact: Any  # The sealed float64 model and its solution; None if built under jit.
     _has_rare_outcome: bool = static()
 
@@ -47,7 +48,7 @@ class FiniteEnv(Env):
         return self.costs.shape[:-2]
 
     def reset(self, key: Array) -> State:
-        return inverse_cdf(jnp.asarray(self._initial_cdf), (), key)
+        return self._initial_states[inverse_cdf(self._initial_cdf, (), key)]
 
     def step(self, key: Array, state: State, action: Array) -> tuple[State, Array, Array]:
         """Return the next state, the cost, and whether the next state is the goal.
@@ -84,7 +85,7 @@ class FiniteEnv(Env):
         if self._has_rare_outcome:
             warnings.warn(
                 "this problem has a probability near the sampler's resolution of 2^-23: it is "
-                "solved exactly, but simulated with that probability rounded to a multiple of 2^-23",
+                "solved exactly, but simulated with that probability rounded to a multiple of it",
                 RuntimeWarning,
                 stacklevel=1,
             )
@@ -105,7 +106,9 @@ def exact(env: Env, caller: str) -> tuple[Model, Solution]:
     """The float64 model and solution that a finite problem carries."""
     require_concrete(caller, env)
     if not isinstance(env, FiniteEnv):
-        raise TypeError(f"{caller} needs a finite problem from jaxssp.envs, not {type(env).__name__}")
+        raise TypeError(
+            f"{caller} needs a finite problem from jaxssp.envs, not {type(env).__name__}"
+        )
     if env._exact is None:
         raise ValueError(f"{caller} needs a solved problem, and envs.unchecked solves nothing")
     return _tree.unseal(env._exact)
@@ -125,6 +128,9 @@ def from_model(model: Model, solution: Solution | None = None) -> FiniteEnv:
     """Solve a checked model, and put its simulator on the device."""
     solution = solve_model(model) if solution is None else solution
     successors = model.targets.shape[-1] if model.anchors is None else model.num_states + 1
+    starts = np.flatnonzero(model.initial)
+    if len(starts) > 1:  # Two sizes only, so that problems of one shape share a program.
+        starts = np.arange(model.num_states)
     table = None if model.features is None else jnp.asarray(model.features, float)
     drawn = [model.probabilities[solution.reachable], model.initial]
     if model.anchors is not None:
@@ -136,7 +142,8 @@ def from_model(model: Model, solution: Solution | None = None) -> FiniteEnv:
         _targets=jnp.asarray(model.targets),
         _cdf=_cdf(model.probabilities),
         _anchor_cdf=None if model.anchors is None else _cdf(model.anchors),
-        _initial_cdf=_cdf(model.initial),
+        _initial_states=jnp.asarray(starts, jnp.int32),
+        _initial_cdf=_cdf(model.initial[starts]),
         _exact=_tree.seal((model, solution)),
         _has_rare_outcome=any(map(_has_rare_outcome, drawn)),
     )
@@ -196,6 +203,7 @@ def unchecked(
         _targets=jnp.broadcast_to(jnp.arange(states + 1, dtype=jnp.int32), transitions.shape),
         _cdf=cdf(transitions),
         _anchor_cdf=None,
+        _initial_states=jnp.arange(states, dtype=jnp.int32),
         _initial_cdf=cdf(start),
         _exact=None,
         _has_rare_outcome=False,
@@ -211,6 +219,7 @@ def stack(problems: Sequence[FiniteEnv]) -> FiniteEnv:
     if len({model.anchors is None for model, _ in solved}) > 1:
         raise ValueError("envs.stack cannot mix large factored problems with tabulated ones")
     slots = max(model.targets.shape[-1] for model, _ in solved)
+    spread = any(len(problem._initial_states) > 1 for problem in problems)
     rare = any(problem._has_rare_outcome for problem in problems)
 
     def widen(model: Model, solution: Solution) -> FiniteEnv:
@@ -220,6 +229,12 @@ def stack(problems: Sequence[FiniteEnv]) -> FiniteEnv:
             targets=np.pad(model.targets, padding),
             probabilities=np.pad(model.probabilities, padding),
         )
-        return dataclasses.replace(from_model(model, solution), _has_rare_outcome=rare)
+        problem = dataclasses.replace(from_model(model, solution), _has_rare_outcome=rare)
+        if spread:
+            everywhere = jnp.arange(model.num_states, dtype=jnp.int32)
+            return dataclasses.replace(
+                problem, _initial_states=everywhere, _initial_cdf=_cdf(model.initial)
+            )
+        return problem
 
     return _tree.stack([widen(*pair) for pair in solved])

@@ -18,7 +18,7 @@ def generator(key: jax.Array | int, caller: str) -> np.random.Generator:
     require_concrete(caller, key)
     if jnp.ndim(key) == 0 and not jnp.issubdtype(jax.typeof(key).dtype, jax.dtypes.prng_key):
         key = jax.random.key(integer("the seed", key, low=0))
-    return np.random.default_rng(np.asarray(jax.random.key_data(key)))  # type: ignore[arg-type]
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
 def simplex(rng: np.random.Generator, *shape: int, power: float = 1.0) -> np.ndarray:
@@ -33,7 +33,7 @@ def _mixture(
     costs: np.ndarray,
     goal_probabilities: np.ndarray,
 ) -> FiniteEnv:
-    """Each pair mixes d anchors; an anchor has a cost, a chance of the goal and a next-state law."""
+    """Each pair mixes d anchors, each with a cost, a chance of the goal and a next-state law."""
     states, actions = integer("num_states", sizes[0]), integer("num_actions", sizes[1])
     require_size("the features", states, actions, len(costs))
     features = simplex(rng, states, actions, len(costs), power=2.0)
@@ -63,6 +63,27 @@ def random_linear(
     mean = real("goal_probability", goal_probability, 0, 0.6, exclusive=True)
     costs = 0.2 + 0.8 * rng.random(dim)
     return _mixture(rng, (num_states, num_actions), costs, mean * (1 + 4 * rng.random(dim)) / 3)
+
+
+def detour(
+    key: jax.Array | int = 0,
+    num_states: int = 6,
+    num_actions: int = 3,
+    dim: int = 3,
+    *,
+    slowness: float = 1.0,
+) -> FiniteEnv:
+    """A random linear SSP on which the cheapest action is a poor one, and T* is adjustable.
+
+    Features lie on the simplex, and its corners are of three kinds in turn: cheap and slow to the
+    goal, dearer and quick, dearest and middling. `slowness` divides both the costs and the chances
+    of the goal, so T* grows in proportion to it while B* stays between 1 and 4.
+    """
+    rng = generator(key, "envs.detour")
+    kinds = np.arange(integer("dim", dim, low=2, high=2**14)) % 3
+    rate = 1 / real("slowness", slowness, low=1)
+    costs, goal_probabilities = np.array([[0.5, 0.7, 0.9], [0.15, 0.6, 0.3]])[:, kinds] * rate
+    return _mixture(rng, (num_states, num_actions), costs, goal_probabilities)
 
 
 def lower_bound(

@@ -1,0 +1,46 @@
+"""Host threads that keep every device busy, and the progress bar that follows them."""
+
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import Any
+
+import jax
+from tqdm import tqdm
+
+Task = Callable[[Any], Iterator[int]]
+"""Given a device, a task works in short steps and yields the episodes that it has done so far."""
+
+
+def execute(
+    tasks: Sequence[Task], devices: Sequence[Any], workers: int, episodes: int, *, progress: bool
+) -> None:
+    """Run all tasks, with `workers` threads a device. An error or Ctrl-C stops them soon."""
+    waiting: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
+    slots = [device for _ in range(workers) for device in devices]
+    for task in (*tasks, *[None] * len(slots)):
+        waiting.put(task)
+    stop = threading.Event()
+    # A caller's `with jax.enable_x64()` covers its own thread only.
+    x64 = jax.dtypes.canonicalize_dtype(float).itemsize == 8
+    bar = tqdm(total=episodes, unit=" episodes", unit_scale=True, delay=1, disable=not progress)
+
+    def work(device: Any) -> None:
+        with jax.enable_x64(x64):
+            while not stop.is_set() and (task := waiting.get()) is not None:
+                counted = 0
+                for done in task(device):
+                    with bar.get_lock():
+                        bar.update(done - counted)
+                    counted = done
+                    if stop.is_set():
+                        break
+
+    with bar, ThreadPoolExecutor(len(slots)) as pool:
+        try:
+            futures = [pool.submit(work, device) for device in slots]
+            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                future.result()
+        finally:
+            stop.set()

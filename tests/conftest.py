@@ -1,0 +1,16 @@
+import jax
+import pytest
+
+from jaxssp import envs
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def env():
+    """Most tests share this shape, and so share their compiled programs."""
+    return envs.detour(0)
