@@ -62,6 +62,11 @@ def positive(name: str, value: Any) -> float:
     return real(name, value, exclusive=True)
 
 
+def format_count(count: int) -> str:
+    """A count for a message, however large."""
+    return f"{count:,}" if count < 10**15 else f"about 10^{math.log10(count):.0f}"
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> str:
     """One of `options`. A near miss is answered with the nearest."""
     if isinstance(value, str) and value in options:

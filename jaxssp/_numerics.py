@@ -14,9 +14,9 @@ T = TypeVar("T")
 
 # NVIDIA GPUs multiply float32 matrices in TF32 unless told otherwise.
 matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
-einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 _MAX_UNROLLED = 32
+_MAX_UNROLLED_PRODUCT = 20
 
 
 @pytree
@@ -46,16 +46,17 @@ class Sum:
         return jax.tree.map(lambda whole, new: whole.at[index].set(new, mode="drop"), self, part)
 
 
-def fold(operation: Callable[[Array, Array], Array], x: Array) -> Array:
-    """Reduce the first axis with an associative operation.
+def fold(operation: Callable[[Array, Array], Array], x: Array, axis: int = 0) -> Array:
+    """Reduce an axis with an associative operation.
 
     A short axis is written out, which lets XLA fuse it with its neighbours. On a CPU that is
     several times faster than a reduction.
     """
-    while len(x) > _MAX_UNROLLED:
-        half = len(x) // 2
-        x = jnp.concatenate([operation(x[:half], x[half : 2 * half]), x[2 * half :]])
-    return functools.reduce(operation, [x[i] for i in range(len(x))])
+    axis %= x.ndim
+    while (size := x.shape[axis]) > _MAX_UNROLLED:
+        first, second, rest = jnp.split(x, [size // 2, size // 2 * 2], axis)
+        x = jnp.concatenate([operation(first, second), rest], axis)
+    return functools.reduce(operation, [lax.index_in_dim(x, i, axis, False) for i in range(size)])
 
 
 def small_matmul(a: Array, b: Array) -> Array:
@@ -63,7 +64,7 @@ def small_matmul(a: Array, b: Array) -> Array:
 
     A library call for each seed costs more than the arithmetic, so a short sum is written out.
     """
-    if len(b) > _MAX_UNROLLED:
+    if len(b) > _MAX_UNROLLED_PRODUCT:
         return matmul(a, b)
     return functools.reduce(jnp.add, [a[:, i, None] * b[i] for i in range(len(b))])
 

@@ -94,8 +94,8 @@ def begin(job: Job, state: RunState, trajectory_steps: int) -> Progress:
     state = dataclasses.replace(state, status=lifted)
     trajectory = None
     if trajectory_steps:
-        no = jnp.bool_(False)
-        blank = Transition(state.env_state, jnp.int32(0), jnp.zeros(()), state.env_state, no, no)
+        here, no = state.env_state, jnp.bool_(False)
+        blank = Transition(here, jnp.int32(0), jnp.zeros(()), here, no, here, no)
         trajectory = jax.tree.map(
             lambda x: jnp.zeros_like(x, shape=(trajectory_steps, *jnp.shape(x))), blank
         )
@@ -201,7 +201,9 @@ def _step(job: Job, streams: dict[_Stream, Array], progress: Progress, active: A
     )
     valid = active & (failure == 0)
     ended = valid & at_goal
-    step = Transition(here, action, cost, there, at_goal, valid)
+    episodes = state.episodes + ended
+    upcoming = select(at_goal, env.reset(key(_Stream.RESET, episodes)), there)
+    step = Transition(here, action, cost, there, at_goal, upcoming, valid)
     memory, wants_plan = agent.observe(env.space, state.agent_state, step)
     if not agent.skips_padding:
         memory = select(valid, memory, state.agent_state)
@@ -209,10 +211,8 @@ def _step(job: Job, streams: dict[_Stream, Array], progress: Progress, active: A
     # Regret has its own sum: cost less K·V* would cancel to a few digits in float32.
     terms = jnp.stack([cost, cost - jnp.where(at_goal, best, 0), gap])
     totals = state.totals.add(terms, valid)
-    episodes = state.episodes + ended
-    there = select(at_goal, env.reset(key(_Stream.RESET, episodes)), there)
     after = RunState(
-        env_state=select(valid, there, here),
+        env_state=select(valid, upcoming, here),
         agent_state=memory,
         wants_plan=jnp.where(valid, wants_plan, state.wants_plan),
         episodes=episodes,

@@ -16,6 +16,8 @@ class Status(enum.IntEnum):
     DEAD_END = 4
     HORIZON_OVER_CAPACITY = 5
     SLOTS_FULL = 6
+    INFEASIBLE = 7
+    ITERATION_LIMIT = 8
 
     @property
     def message(self) -> str:
@@ -52,6 +54,14 @@ _MESSAGES = {
     Status.HORIZON_OVER_CAPACITY: (
         "the horizon is below 1 or above the agent's capacity; build the agent with a larger "
         "max_horizon"
+    ),
+    Status.INFEASIBLE: (
+        "many plans in a row found no point of the confidence set; raise bonus_scale, radius or "
+        "search_steps, refine the net, or check that the problem is linear in its features"
+    ),
+    Status.ITERATION_LIMIT: (
+        "a planner did not settle within its limit; raise bonus_scale or max_iterations, or "
+        "check that the problem is linear in its features"
     ),
     Status.SLOTS_FULL: (
         "a state and action led to more next states than the agent has slots for; raise slots"

@@ -97,6 +97,7 @@ def simulator(seeds: int, steps: int) -> Work:
 
 
 SMALL, MEDIUM = (32, 4, 8), (256, 8, 16)
+SLOW = functools.partial(envs.detour, slowness=8)
 CASES: dict[str, Callable[[], Work]] = {
     "simulator": lambda: simulator(1024, 10_000),
     "small-numpy": lambda: yardstick("numpy", 1, 1000),
@@ -104,6 +105,8 @@ CASES: dict[str, Callable[[], Work]] = {
     "small": lambda: sweep(linear(*SMALL), "lsvi-ucb", 1024, 1000),
     "medium": lambda: sweep(linear(*MEDIUM), "lsvi-ucb", 128, 200),
     "small-doubling": lambda: sweep(linear(*SMALL), "lsvi-ucb", 256, 10_000, replan="doubling"),
+    "horizon-free": lambda: sweep(SLOW, "horizon-free", 32, 600),
+    "horizon-free-long": lambda: sweep(SLOW, "horizon-free", 32, 6000),
 }
 
 
@@ -119,7 +122,8 @@ def measure(case: str, repeats: int) -> str:
     if device.platform != "cpu":
         peak = device.memory_stats()["peak_bytes_in_use"]
     rate = f"{work.amount / running:,.0f} {work.unit}/s"
-    return f"| {case} | {rate} | {running:.2f} | {compiling:.1f} | {peak / 1e6:,.0f} | {device.device_kind} |"
+    figures = f"{running:.2f} | {compiling:.1f} | {peak / 1e6:,.0f}"
+    return f"| {case} | {rate} | {figures} | {device.device_kind} |"
 
 
 def seconds(action: Callable[[], object]) -> float:

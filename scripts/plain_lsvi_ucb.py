@@ -56,7 +56,7 @@ def in_jax(tables: Tables, horizon: int, episodes: int, key: jax.Array) -> jax.A
     states, _, dim = features.shape
 
     def interval(carry: tuple) -> tuple:
-        done, state, (key, gram, costs, arrivals, _) = carry
+        done, state, (_, gram, costs, arrivals, _) = carry
         inverse = jnp.linalg.inv(gram)
         bonus = tables.b_star * jnp.sqrt((features @ inverse * features).sum(-1))
 
@@ -81,5 +81,5 @@ def in_jax(tables: Tables, horizon: int, episodes: int, key: jax.Array) -> jax.A
         )
         return done + (state == states), state % states, data
 
-    data = key, jnp.eye(dim), jnp.zeros(dim), jnp.zeros((dim, states + 1)), 0.0
+    data = key, jnp.eye(dim), jnp.zeros(dim), jnp.zeros((dim, states + 1)), jnp.zeros(())
     return jax.lax.while_loop(lambda c: c[0] < episodes, interval, (0, 0, data))[2][-1]

@@ -2,7 +2,9 @@
 
 from jaxssp.agents._base import Agent, Transition
 from jaxssp.agents._catalog import make, stack
+from jaxssp.agents._horizon_free import horizon_free
 from jaxssp.agents._lsvi_ucb import lsvi_ucb, lsvi_ucb_gap
+from jaxssp.agents._oafp import oafp
 from jaxssp.agents._reduction import Interval, Learner, finite_horizon
 from jaxssp.agents._references import optimal, uniform
 
@@ -12,9 +14,11 @@ __all__ = [
     "Learner",
     "Transition",
     "finite_horizon",
+    "horizon_free",
     "lsvi_ucb",
     "lsvi_ucb_gap",
     "make",
+    "oafp",
     "optimal",
     "stack",
     "uniform",

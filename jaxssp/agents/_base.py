@@ -25,6 +25,7 @@ class Transition:
     cost: Array  # []
     next_state: State
     at_goal: Array  # [] bool: the next state is the goal.
+    upcoming: State  # Where the next action is taken: after the goal, the next episode's start.
     valid: Array  # [] bool: False for padding. See `Agent.skips_padding`.
 
 

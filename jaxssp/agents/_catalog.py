@@ -9,13 +9,17 @@ import jax
 from jaxssp import _tree
 from jaxssp._arguments import choice, integer, require_concrete
 from jaxssp.agents._base import Agent
+from jaxssp.agents._horizon_free import horizon_free
 from jaxssp.agents._lsvi_ucb import lsvi_ucb, lsvi_ucb_gap
+from jaxssp.agents._oafp import oafp
 from jaxssp.agents._references import optimal, uniform
 from jaxssp.envs._base import Env
 
 BUILT_IN: dict[str, Callable[..., Agent]] = {
     "lsvi-ucb": lsvi_ucb,
     "lsvi-ucb-gap": lsvi_ucb_gap,
+    "horizon-free": horizon_free,
+    "oafp": oafp,
     "uniform": uniform,
     "optimal": optimal,
 }

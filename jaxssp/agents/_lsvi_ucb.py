@@ -4,7 +4,6 @@ import dataclasses
 import math
 from typing import Any, ClassVar, Literal
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -53,8 +52,7 @@ class LsviUcb(Learner):
 
     def init(self, space: Space, capacity: int) -> _Memory:
         data = _ridge.statistics(space, slots=self.slots)
-        shapes = jax.eval_shape(data.fit, space, self.regularizer)
-        fit = jax.tree.map(jnp.zeros_like, shapes)
+        fit = _ridge.blank_fit(data, space)
         layers = Layers.empty(capacity, len(fit.constant(0.0)))
         return _Memory(data, fit, jnp.zeros(()), layers, Sum.zeros(), jnp.bool_(True))
 

@@ -9,6 +9,7 @@ diagonal, and then both have a form in which nothing is as large as d².
 from collections.abc import Callable
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -29,11 +30,16 @@ def statistics(space: Space, *, slots: int | None = None) -> "Statistics":
     return DenseRidge.empty(space)
 
 
-def inverse_factor(gram: Array, regularizer: Scalar) -> Array:
-    """L⁻¹, where LLᵀ = Λ. Factoring afresh matters: rank-one updates drift in float32."""
+def blank_fit(data: "Statistics", space: Space) -> "Fit":
+    """Zeros in the shape of a fit, to stand in until the first plan."""
+    return jax.tree.map(jnp.zeros_like, jax.eval_shape(data.fit, space, 1.0))
+
+
+def factorize(gram: Array, regularizer: Scalar) -> tuple[Array, Array]:
+    """L and L⁻¹, where LLᵀ = Λ. Factoring afresh matters: rank-one updates drift in float32."""
     identity = jnp.eye(len(gram))
     factor = lax.linalg.cholesky(gram + regularizer * identity, symmetrize_input=False)
-    return lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+    return factor, lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
 
 
 def _clipped_minimum(q_values: Array, ceiling: Scalar) -> Array:
@@ -41,7 +47,7 @@ def _clipped_minimum(q_values: Array, ceiling: Scalar) -> Array:
     return jnp.clip(fold(jnp.minimum, q_values), 0, ceiling)
 
 
-def _by_coordinate(space: FiniteSpace) -> Array:
+def by_coordinate(space: FiniteSpace) -> Array:
     """[d, A·S] The features, laid out so that a prediction is one matrix product."""
     assert space.table is not None
     return space.table.transpose(2, 1, 0).reshape(space.dim, -1)
@@ -73,10 +79,12 @@ class DenseRidge:
         return jnp.int32(0)
 
     def fit(self, space: FiniteSpace, regularizer: Scalar) -> "DenseFit":
-        whiten = inverse_factor(self.gram.value, regularizer)
+        factor, whiten = factorize(self.gram.value, regularizer)
         inverse = small_matmul(whiten.T, whiten)
-        squares = fold(jnp.add, jnp.square(matmul(whiten, _by_coordinate(space))))
+        squares = fold(jnp.add, jnp.square(matmul(whiten, by_coordinate(space))))
         return DenseFit(
+            root=factor.T,
+            whiten=whiten,
             offset=matmul(inverse, self.costs.value),
             gain=small_matmul(inverse, self.arrivals.value.T),
             widths=jnp.sqrt(squares).reshape(space.num_actions, -1),
@@ -87,6 +95,8 @@ class DenseRidge:
 class DenseFit:
     """The regression w(V) = offset + gain V. Its parameters are the weights w."""
 
+    root: Array  # [d, d] Lᵀ
+    whiten: Array  # [d, d] L⁻¹
     offset: Array  # [d]
     gain: Array  # [d, S]
     widths: Array  # [A, S]
@@ -97,7 +107,7 @@ class DenseFit:
 
     def backup(self, space: FiniteSpace, bonus: Scalar, ceiling: Scalar) -> Backup:
         """The map from parameters to those for V = [min_a φᵀw − bonus · width]_[0, ceiling]."""
-        features, propagate = _by_coordinate(space), repeated_product(self.gain)
+        features, propagate = by_coordinate(space), repeated_product(self.gain)
         bonuses = jnp.where(space.mask.T, bonus * self.widths, -jnp.inf)
 
         def step(weights: Array) -> Array:
@@ -114,6 +124,11 @@ class DenseFit:
     def width(self, space: FiniteSpace, state: State) -> Array:
         """[A] ‖φ(state, ·)‖_{Λ⁻¹}."""
         return self.widths[:, state]
+
+    def distance(self, weights: Array, others: Array | None) -> Array:
+        """‖w − w'‖_Λ between two parameter vectors; None stands for w' = 0."""
+        difference = weights if others is None else weights - others
+        return jnp.sqrt(fold(jnp.add, fold(jnp.add, (self.root * difference).T) ** 2))
 
     def is_finite(self) -> Array:
         return jnp.isfinite(self.offset).all()
@@ -158,6 +173,11 @@ class DiagonalFit:
 
     def width(self, space: FiniteSpace, state: State) -> Array:
         return self.widths[:, state]
+
+    def distance(self, values: Array, others: Array | None) -> Array:
+        if others is None:
+            return jnp.linalg.norm((self.costs + self.moves.mean(values)) / self.widths)
+        return jnp.linalg.norm(self.moves.mean(values - others) / self.widths)
 
     def is_finite(self) -> Array:
         return jnp.isfinite(self.costs).all()

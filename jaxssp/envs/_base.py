@@ -142,8 +142,8 @@ class Env(abc.ABC):
     def constants(self) -> dict[str, Any]:
         """What `agents.make` may tell an agent, as far as it is known.
 
-        The keys are `b_star`, `t_star`, `c_min`, `c_max`, and `dead_end`: a reachable state from
-        which the goal may be out of reach.
+        The keys are `b_star`, `t_star`, `c_min`, `cost_scale` (the largest cost, or 1 if that is
+        more) and `dead_end` (a reachable state from which the goal may be out of reach).
         """
         return {}
 

@@ -77,7 +77,7 @@ class FiniteEnv(Env):
             "b_star": best.b_star,
             "t_star": best.t_star,
             "c_min": best.c_min,
-            "c_max": float(model.costs[best.reachable].max()),
+            "cost_scale": float(model.costs[best.reachable].max(initial=1.0)),
             "dead_end": int(dead_ends[0]) if dead_ends.size else None,
         }
 

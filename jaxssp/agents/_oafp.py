@@ -1,0 +1,254 @@
+"""Optimistic approximate fixed points (Vial, Parulekar, Shakkottai and Srikant 2022)."""
+
+import dataclasses
+import math
+from typing import ClassVar, Literal
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxssp._arguments import choice, format_count, integer, positive, real
+from jaxssp._numerics import Sum, fold, least_index, matmul, small_matmul, while_any_lane
+from jaxssp._status import Status, first_failure
+from jaxssp._tree import Scalar, pytree, select, static
+from jaxssp.agents import _ridge
+from jaxssp.agents._base import Agent, Transition, require_finite
+from jaxssp.envs._base import FiniteSpace, Space, State
+
+MAX_GRID = 2**18
+_NARROWING_STEPS = 32
+_PRACTICAL_KAPPA = {"iterate": 0.03, "grid": 0.15}
+_THEORY_KAPPA = {"iterate": 54, "grid": 9}  # Times d.
+
+
+@pytree
+class _Point:
+    """A candidate w, and its fixed-point test."""
+
+    parameters: Array  # As in `fit`.
+    is_zero: Array  # [] bool: w = 0, which the parameters of a diagonal fit cannot express.
+    residual: Array  # [] ‖Gw − w‖_Λ
+
+
+@pytree
+class _Memory:
+    data: _ridge.Statistics
+    steps: Array  # [] int32
+    fit: _ridge.Fit  # The regression as it stood at the last plan.
+    alpha: Array  # []
+    point: _Point
+    novelty: Sum  # [] Σ ‖φ‖²_{Λ⁻¹} since the plan, with the plan's Λ.
+    worst_residual: Array  # [] Over all plans, as a share of α.
+    grid_misses: Array  # [] int32: plans at which no grid point passed.
+
+
+@pytree
+class Oafp(Agent):
+    """See `oafp`."""
+
+    b_star: Scalar
+    cost_scale: Scalar
+    bonus_scale: Scalar
+    kappa: Scalar | None
+    regularizer: Scalar
+    delta: Scalar
+    max_iterations: Scalar
+    confidence: str = static()
+    replan: str = static()
+    solver: str = static()
+    grid_side: int = static()
+    slots: int | None = static()
+    name: str = static(default="oafp")
+
+    skips_padding: ClassVar[bool] = True
+
+    @property
+    def max_cpu_lanes(self) -> int:  # type: ignore[override]
+        return 4 if self.solver == "grid" else 64
+
+    def init(self, space: Space) -> _Memory:
+        if self.solver == "grid":
+            tabular = require_finite(space, "oafp's grid solver").table is None
+            points = self.grid_side**space.dim
+            if tabular or space.dim > 3 or points > MAX_GRID:
+                raise ValueError(
+                    f"the grid for d = {space.dim} has {format_count(points)} points, and the "
+                    f"solver takes {MAX_GRID:,}, with explicit features and d ≤ 3: lower "
+                    "grid_side, or use solver='iterate'"
+                )
+        data = _ridge.statistics(space, slots=self.slots)
+        fit, zero = _ridge.blank_fit(data, space), jnp.zeros(())
+        point = _Point(fit.constant(0.0), jnp.bool_(True), zero)
+        return _Memory(data, jnp.int32(0), fit, zero, point, Sum.zeros(), zero, jnp.int32(0))
+
+    def _alpha(self, dim: int, steps: Array) -> Array:
+        time, kappa = steps.astype(float) + 1, self.kappa
+        if kappa is None:
+            theory = self.confidence == "theory"
+            kappa = _THEORY_KAPPA[self.solver] * dim if theory else _PRACTICAL_KAPPA[self.solver]
+        if self.solver == "iterate":
+            kappa = kappa * jnp.cbrt(time)
+        ceiling = self.b_star + self.cost_scale
+        events = time * ceiling / self.cost_scale * jnp.maximum(kappa, 1) / self.delta
+        return self.bonus_scale * ceiling * kappa * jnp.sqrt(jnp.log(events))
+
+    def plan(self, space: Space, memory: _Memory, key: Array, state: State) -> _Memory:
+        fit = memory.data.fit(space, self.regularizer)
+        alpha, ceiling = self._alpha(space.dim, memory.steps), self.b_star + self.cost_scale
+        point = _iterate(fit, fit.backup(space, alpha, ceiling), alpha, self.max_iterations)
+        missed = jnp.bool_(False)
+        if self.solver == "grid":
+            finite = require_finite(space, self.name)
+            found = _search_grid(finite, fit, state, alpha, ceiling, self.grid_side)
+            missed = ~(found.residual <= alpha)
+            point = select(missed, point, found)
+        return dataclasses.replace(
+            memory,
+            fit=fit,
+            alpha=alpha,
+            point=point,
+            novelty=Sum.zeros(),
+            worst_residual=jnp.maximum(memory.worst_residual, point.residual / alpha),
+            grid_misses=memory.grid_misses + missed,
+        )
+
+    def act(self, space: Space, memory: _Memory, key: Array, state: State) -> Array:
+        fit, point = memory.fit, memory.point
+        prediction = jnp.where(point.is_zero, 0, fit.predict(space, point.parameters, state))
+        q_values = prediction - memory.alpha * fit.width(space, state)
+        return least_index(q_values, space.action_mask(state))
+
+    def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
+        width = memory.fit.width(space, step.state)[step.action]
+        novelty = memory.novelty.add(width**2, step.valid)
+        memory = dataclasses.replace(
+            memory,
+            data=memory.data.add(space, step),
+            steps=memory.steps + step.valid,
+            novelty=novelty,
+        )
+        # det Λ has grown by a factor of at most exp(novelty).
+        return memory, (novelty.value > math.log(2)) | (step.at_goal & (self.replan == "episode"))
+
+    def status(self, memory: _Memory) -> Array:
+        return first_failure(
+            memory.data.status(),
+            Status.NOT_FINITE.when(~jnp.isfinite(memory.worst_residual)),
+            Status.ITERATION_LIMIT.when(memory.point.residual > memory.alpha),
+        )
+
+    def diagnostics(self, memory: _Memory) -> dict[str, Array]:
+        misses = {"grid_misses": memory.grid_misses} if self.solver == "grid" else {}
+        return {"worst_residual": memory.worst_residual, **misses}
+
+
+def _iterate(fit: _ridge.Fit, backup: _ridge.Backup, alpha: Array, limit: Scalar) -> _Point:
+    """The first of 0, G0, GG0, ... that passes the test."""
+
+    def unfinished(carry: tuple[Array, _Point, Array]) -> Array:
+        return (carry[1].residual > alpha) & (carry[0] < limit)
+
+    def apply(carry: tuple[Array, _Point, Array]) -> tuple[Array, _Point, Array]:
+        count, _, current = carry
+        image = backup(current)
+        point = _Point(current, jnp.bool_(False), fit.distance(image, current))
+        return select(unfinished(carry), (count + 1, point, image), carry)
+
+    first = fit.constant(0.0)  # At w = 0 the bonus makes f negative, so V = 0.
+    origin = _Point(jnp.zeros_like(first), jnp.bool_(True), fit.distance(first, None))
+    return while_any_lane(unfinished, apply, (jnp.int32(0), origin, first))[1]
+
+
+def _search_grid(
+    space: FiniteSpace, fit: _ridge.DenseFit, state: State, alpha: Array, ceiling: Scalar, side: int
+) -> _Point:
+    """Of the grid points that pass, the one of least f(state, w). If none does, one that fails.
+
+    The grid spans a box that provably holds every passing w. The box shrinks as data arrives, so
+    that a fixed number of points gives the ever finer spacing that the analysis asks for.
+    """
+    features = _ridge.by_coordinate(space)
+    bonuses = jnp.where(space.mask.T, alpha * fit.widths, -jnp.inf)[..., None]
+
+    def optimistic(predictions: Array) -> Array:
+        """[S, n] f, from predictions [A·S, n]."""
+        return fold(jnp.minimum, predictions.reshape(*space.mask.T.shape, -1) - bonuses)
+
+    # ‖Gw − w‖_Λ ≤ α bounds coordinate i of the difference by α √(Λ⁻¹)ᵢᵢ.
+    slack = alpha * jnp.linalg.norm(fit.whiten, axis=0)
+
+    def box(bounds: Array) -> tuple[Array, Array]:
+        """The middle and half-width of a box that holds w, given bounds [S, 2] on V."""
+        low, high = bounds.T
+        middle = fit.offset + matmul(fit.gain, (high + low) / 2)
+        return middle, matmul(jnp.abs(fit.gain), (high - low) / 2) + slack
+
+    def narrow(_: Array, bounds: Array) -> Array:
+        middle, half = box(bounds)
+        centre, spread = matmul(middle, features), matmul(half, jnp.abs(features))
+        return jnp.clip(optimistic(jnp.stack([centre - spread, centre + spread], 1)), 0, ceiling)
+
+    widest = jnp.broadcast_to(jnp.array([0.0, 1.0]) * ceiling, (space.num_states, 2))
+    middle, half = box(lax.fori_loop(0, _NARROWING_STEPS, narrow, widest))
+    lattice = jnp.indices((side,) * space.dim).reshape(space.dim, -1) * (2 / (side - 1)) - 1
+    grid = middle[:, None] + half[:, None] * lattice
+    values = optimistic(small_matmul(features.T, grid))
+    images = fit.offset[:, None] + small_matmul(fit.gain, jnp.clip(values, 0, ceiling))
+    residuals = jnp.sqrt(fold(jnp.add, small_matmul(fit.root, images - grid) ** 2))
+    best = least_index(values[state], residuals <= alpha)
+    return _Point(grid[:, best], jnp.bool_(False), residuals[best])
+
+
+def oafp(
+    *,
+    b_star: float,
+    cost_scale: float = 1.0,
+    bonus_scale: float = 1.0,
+    confidence: Literal["practical", "theory"] = "practical",
+    replan: Literal["episode", "doubling"] = "episode",
+    solver: Literal["iterate", "grid"] = "iterate",
+    kappa: float | None = None,
+    grid_side: int = 16,
+    max_iterations: int = 10_000,
+    regularizer: float = 1.0,
+    delta: float = 0.05,
+    slots: int | None = None,
+) -> Agent:
+    """The stationary policy of an optimistic approximate fixed point (Vial et al. 2022).
+
+        f(s, w) = min_a φᵀw − α ‖φ‖_{Λ⁻¹},    Gw = Λ⁻¹ Σ φ (c + [f(s', w)]_[0, B* + 1])
+
+    A plan finds w with ‖Gw − w‖_Λ ≤ α, at each goal and before det Λ can more than double. Here
+    α = (B* + 1) κ_t √ln(t (B* + 1) max(κ_t, 1) / δ), and the 1 is one unit of `cost_scale`.
+
+    Args:
+        b_star: B*, the largest optimal value.
+        cost_scale: The unit of cost: the largest cost, if that exceeds 1.
+        bonus_scale: Multiplies α.
+        confidence: "theory" has κ = 54d for "iterate" and 9d for "grid", of the theoretical order.
+            "practical" has 0.03 and 0.15, which keep the growth in t and give up the guarantee.
+        replan: "doubling" skips the plan at the goal.
+        solver: "iterate" applies G from 0, with κ_t = κ t^(1/3): regret K^(5/6). "grid" takes the
+            passing grid point of least f, with κ_t = κ: regret √K. It needs d ≤ 3, and falls back
+            on the iterate where no grid point passes.
+        kappa: κ, in place of the setting's.
+        grid_side: Points on each axis of the grid.
+        max_iterations: Applications of G before `Status.ITERATION_LIMIT`.
+        regularizer: λ.
+        delta: δ.
+        slots: As for `lsvi_ucb`.
+    """
+    return Oafp(
+        b_star=real("b_star", b_star),
+        cost_scale=positive("cost_scale", cost_scale),
+        bonus_scale=positive("bonus_scale", bonus_scale),
+        kappa=None if kappa is None else positive("kappa", kappa),
+        regularizer=positive("regularizer", regularizer),
+        delta=real("delta", delta, 0, 1, exclusive=True),
+        max_iterations=integer("max_iterations", max_iterations),
+        confidence=choice("confidence", confidence, ("practical", "theory")),
+        replan=choice("replan", replan, ("episode", "doubling")),
+        solver=choice("solver", solver, ("iterate", "grid")),
+        grid_side=integer("grid_side", grid_side, low=2),
+        slots=None if slots is None else integer("slots", slots),
+    )
