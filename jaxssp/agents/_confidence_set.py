@@ -16,30 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxssp._numerics import Sum, fold, matmul, small_matmul
+from jaxssp._numerics import fold, matmul, small_matmul
 from jaxssp._tree import Scalar, pytree
-from jaxssp.agents._base import Transition
+from jaxssp.agents._counts import History
 from jaxssp.envs._base import FiniteSpace
 
-_DIRECTION_SCALES = (1.0, 4.0, 16.0)
-
-
-@pytree
-class History:
-    """Everything that the set needs to know of the past."""
-
-    counts: Array  # [S + 1, pairs] int32 N(s, a, s')
-    costs: Sum  # [pairs]
-
-    @classmethod
-    def empty(cls, space: FiniteSpace) -> Self:
-        pairs = space.mask.size
-        return cls(jnp.zeros((space.num_states + 1, pairs), jnp.int32), Sum.zeros(pairs))
-
-    def add(self, space: FiniteSpace, step: Transition) -> "History":
-        pair = step.action * space.num_states + step.state
-        counts = self.counts.at[step.next_state, pair].add(step.valid.astype(jnp.int32))
-        return History(counts, self.costs.add_at(pair, step.cost, step.valid))
+DIRECTION_SCALES = (1.0, 4.0, 16.0)
 
 
 def pair_features(space: FiniteSpace) -> Array:
@@ -51,7 +33,7 @@ def pair_features(space: FiniteSpace) -> Array:
 
 
 def num_directions(space: FiniteSpace, max_pairs: int) -> int:
-    return len(_DIRECTION_SCALES) * (min(space.mask.size, max_pairs) + 2 * space.dim + 1)
+    return len(DIRECTION_SCALES) * (min(space.mask.size, max_pairs) + 2 * space.dim + 1)
 
 
 def directions(space: FiniteSpace, history: History, max_pairs: int) -> Array:
@@ -72,7 +54,7 @@ def directions(space: FiniteSpace, history: History, max_pairs: int) -> Array:
     # A ray that no feature sees would be scaled up from rounding error.
     seen = reach > 1e-5 * jnp.abs(rays).max(axis=1, keepdims=True) * jnp.abs(features).max()
     rays = jnp.where(seen, rays / jnp.where(seen, reach, 1), 0)
-    return jnp.vstack([scale * rays for scale in _DIRECTION_SCALES])
+    return jnp.vstack([scale * rays for scale in DIRECTION_SCALES])
 
 
 @pytree

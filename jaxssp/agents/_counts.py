@@ -1,4 +1,4 @@
-"""Visit counts of a tabular problem, in a bounded number of slots for each pair."""
+"""Visit counts of a finite problem."""
 
 from typing import Self
 
@@ -14,7 +14,7 @@ from jaxssp.envs._base import FiniteSpace
 
 @pytree
 class Counts:
-    """What each pair has cost and where it has led. States lie on the last axis, for speed."""
+    """What each pair has cost and where it has led, in K slots a pair. States are the last axis."""
 
     visits: Array  # [A, S] int32
     costs: Sum  # [A, S]
@@ -65,3 +65,21 @@ class Moves:
     def mean(self, values: Array) -> Array:
         """E[V(s')] for each pair, from `values` [S]."""
         return fold(jnp.add, self.probabilities * values[self.successors])
+
+
+@pytree
+class History:
+    """Counts without slots, for agents whose work is S·A·S anyway. A pair is numbered a·S + s."""
+
+    counts: Array  # [S + 1, pairs] int32 N(s, a, s')
+    costs: Sum  # [pairs]
+
+    @classmethod
+    def empty(cls, space: FiniteSpace) -> Self:
+        pairs = space.mask.size
+        return cls(jnp.zeros((space.num_states + 1, pairs), jnp.int32), Sum.zeros(pairs))
+
+    def add(self, space: FiniteSpace, step: Transition) -> "History":
+        pair = step.action * space.num_states + step.state
+        counts = self.counts.at[step.next_state, pair].add(step.valid.astype(jnp.int32))
+        return History(counts, self.costs.add_at(pair, step.cost, step.valid))
