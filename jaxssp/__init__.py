@@ -1,6 +1,7 @@
 """Learning stochastic shortest path problems with linear features, in JAX."""
 
 from jaxssp import agents, envs, plot
+from jaxssp._conformance import check_agent, check_env
 from jaxssp._exact import evaluate, solve
 from jaxssp._record import Record
 from jaxssp._result import Result, load_result
@@ -17,6 +18,8 @@ __all__ = [
     "Solution",
     "Status",
     "agents",
+    "check_agent",
+    "check_env",
     "envs",
     "evaluate",
     "init",

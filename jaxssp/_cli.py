@@ -15,6 +15,7 @@ import tyro
 
 import jaxssp
 from jaxssp._archive import replacing
+from jaxssp.envs._functions import LinearReference
 
 Options = Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME=VALUE ...")]
 
@@ -93,8 +94,13 @@ def solve(env: str, env_options: Options = (), states: bool = False) -> int:
         states: Also list each state's value and optimal action.
     """
     problem = jaxssp.envs.make(env, **_parse(env_options))
-    best = jaxssp.solve(problem)
     print(f"{env}: {problem}")
+    if isinstance(problem.reference, LinearReference):
+        error = problem.reference.error
+        print(f"  V*(start)   {problem.reference.initial_value:.5f}, by quadrature, ± {error:.1e}")
+        print(*(f"  {name:12}{value:.4g}" for name, value in problem.constants().items()), sep="\n")
+        return 0
+    best = jaxssp.solve(problem)
     rows = {
         "V*(start)": best.initial_value,
         "B*": best.b_star,

@@ -88,10 +88,18 @@ def first_state(env: Env, agent: Agent, key: Array) -> RunState:
     return RunState(env_state, memory, jnp.bool_(True), zero, zero, zero, Sum.zeros(3), zero)
 
 
+def reopen(agent: Agent, state: RunState) -> RunState:
+    """Ask the agent afresh, unless the run failed for good. That lifts a step limit, and a full
+    buffer that has grown since."""
+    codes = Status.COMPLETE, Status.STEP_LIMIT, Status.BUFFER_FULL
+    paused = jnp.isin(state.status, jnp.array([int(code) for code in codes]))
+    status = jnp.where(paused, first_failure(agent.status(state.agent_state)), state.status)
+    return dataclasses.replace(state, status=status)
+
+
 def begin(job: Job, state: RunState, trajectory_steps: int) -> Progress:
-    """Start recording from `state`. Of the failures, only a step limit is lifted."""
-    lifted = jnp.where(state.status == Status.STEP_LIMIT.value, 0, state.status)
-    state = dataclasses.replace(state, status=lifted)
+    """Start recording from `state`."""
+    state = reopen(job.agent, state)
     trajectory = None
     if trajectory_steps:
         here, no = state.env_state, jnp.bool_(False)
@@ -113,7 +121,10 @@ def is_running(job: Job, progress: Progress) -> Array:
 def final_status(job: Job, progress: Progress) -> Array:
     """The status of a run that is no longer running."""
     unfinished = progress.recorded < len(job.points)
-    return first_failure(progress.state.status, Status.STEP_LIMIT.when(unfinished))
+    # A buffer that the very last step filled stopped nothing.
+    harmless = ~unfinished & (progress.state.status == Status.BUFFER_FULL.value)
+    status = jnp.where(harmless, 0, progress.state.status)
+    return first_failure(status, Status.STEP_LIMIT.when(unfinished))
 
 
 def advance(

@@ -24,6 +24,7 @@ class Sizing:
     workers: int  # Tiles in flight at once.
     tile_bytes: int  # An estimate of one tile's peak.
     result_bytes: int  # Of all seeds, on the host.
+    max_state_bytes: float  # How far a tile's state may grow.
 
     @property
     def total_bytes(self) -> int:
@@ -90,4 +91,4 @@ def size(
         )
     threads = -(-cores() // len(devices)) if on_cpu else 1
     workers = int(min(threads, room / (width * seed_bytes)))
-    return Sizing(width, workers, width * seed_bytes, result_bytes)
+    return Sizing(width, workers, width * seed_bytes, result_bytes, room / workers / _STATE_COPIES)

@@ -18,6 +18,7 @@ class Status(enum.IntEnum):
     SLOTS_FULL = 6
     INFEASIBLE = 7
     ITERATION_LIMIT = 8
+    BUFFER_FULL = 9
 
     @property
     def message(self) -> str:
@@ -62,6 +63,10 @@ _MESSAGES = {
     Status.ITERATION_LIMIT: (
         "a planner did not settle within its limit; raise bonus_scale or max_iterations, or "
         "check that the problem is linear in its features"
+    ),
+    Status.BUFFER_FULL: (
+        "the agent has no room for another next state, and none was lost; raise buffer_size, or "
+        "use sweep, which adds room as far as max_memory allows"
     ),
     Status.SLOTS_FULL: (
         "a state and action led to more next states than the agent has slots for; raise slots"

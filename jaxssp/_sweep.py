@@ -79,7 +79,14 @@ def sweep(
 
     def task(first: int, device: Any) -> Iterator[int]:
         tile = Tile(
-            job, seed, first, min(width, num_seeds - first), width, trajectory_steps, device
+            job,
+            seed,
+            first,
+            min(width, num_seeds - first),
+            width,
+            trajectory_steps,
+            device,
+            sizing.max_state_bytes,
         )
         yield from tile.chunks()
         parts[first] = tile.result(keep_state)
@@ -90,8 +97,15 @@ def sweep(
 
     settings = describe(job)
     settings.update(num_seeds=num_seeds, seed=seed, tile_width=width, device=devices[0].device_kind)
-    joined = jax.tree.map(lambda *leaves: np.concatenate(leaves), *(parts[i] for i in firsts))
+    joined = jax.tree.map(_join, *(parts[i] for i in firsts))
     result = dataclasses.replace(joined, episodes=job.points, settings=settings)
     if failures := result.failures():
         warnings.warn(failures, RuntimeWarning, stacklevel=2)
     return result
+
+
+def _join(*tiles: np.ndarray) -> np.ndarray:
+    """Concatenate along the seeds. A buffer that grew less than others is padded."""
+    shape = np.max([tile.shape for tile in tiles], axis=0)
+    widths = ([(0, 0), *((0, n) for n in (shape - tile.shape)[1:])] for tile in tiles)
+    return np.concatenate([np.pad(tile, width) for tile, width in zip(tiles, widths, strict=True)])

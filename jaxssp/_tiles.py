@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -14,9 +15,10 @@ from jax import Array
 
 from jaxssp import _rollout
 from jaxssp._result import Result
-from jaxssp._rollout import Job, Progress
+from jaxssp._rollout import Job, Progress, RunState
 from jaxssp._run import conclude
-from jaxssp._tree import in_default_float
+from jaxssp._status import Status
+from jaxssp._tree import in_default_float, num_bytes
 
 _CHUNK_SECONDS = 0.25
 _COMPILING = threading.Lock()
@@ -44,12 +46,22 @@ def _begin(job: Job, seed: Array, indices: Array, real: Array, trajectory_steps:
 @functools.partial(jax.jit, donate_argnames="progress")
 def _advance(
     job: Job, seed: Array, indices: Array, progress: Progress, budget: Array
-) -> tuple[Progress, tuple[Array, Array, Array]]:
+) -> tuple[Progress, tuple[Array, ...]]:
     job = in_default_float(job)
     advance = jax.vmap(lambda k, p: _rollout.advance(job, k, p, budget), out_axes=(0, None))
     progress, passes = advance(_keys(seed, indices), progress)
     running = _rollout.is_running(job, progress).any()
-    return progress, (running, passes, progress.state.episodes)
+    full = (_rollout.final_status(job, progress) == Status.BUFFER_FULL.value).any()
+    return progress, (running, full, passes, progress.state.episodes)
+
+
+@jax.jit
+def _grow(job: Job, progress: Progress) -> Progress:
+    def one(state: RunState) -> RunState:
+        grown = dataclasses.replace(state, agent_state=job.agent.grow(state.agent_state))
+        return _rollout.reopen(in_default_float(job.agent), grown)
+
+    return dataclasses.replace(progress, state=jax.vmap(one)(progress.state))
 
 
 @jax.jit
@@ -74,6 +86,7 @@ class Tile:
     width: int
     trajectory_steps: int
     device: Any
+    max_state_bytes: float = math.inf
 
     def __post_init__(self) -> None:
         lanes = np.arange(self.width, dtype=np.uint32)
@@ -93,14 +106,24 @@ class Tile:
         while running:
             started = time.perf_counter()
             self.progress, report = _advance(*self._inputs, self.progress, budget.astype(np.int32))
-            running, passes, episodes = jax.device_get(report)
+            running, full, passes, episodes = jax.device_get(report)
             speedup = _CHUNK_SECONDS / (time.perf_counter() - started)
             if speedup > 1:  # Only a limit that was reached is known to be too low.
                 budget = np.where(passes >= budget, np.ceil(budget * min(speedup, 8)), budget)
             else:
                 budget = np.maximum(budget * speedup, 1).astype(int)
             budget = np.minimum(budget, 2**30)
+            if full and self._grow():
+                running = True
             yield int(episodes.sum(dtype=np.int64))
+
+    def _grow(self) -> bool:
+        """Give the agent more room, if it can use some and the memory allows."""
+        size = num_bytes(_grow.eval_shape(self._inputs[0], self.progress))
+        if not num_bytes(self.progress) < size <= self.max_state_bytes:
+            return False
+        self.progress = _grow(self._inputs[0], self.progress)
+        return True
 
     def result(self, keep_state: bool) -> Result:
         """The result of the real seeds, on the host."""

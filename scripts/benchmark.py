@@ -107,6 +107,9 @@ CASES: dict[str, Callable[[], Work]] = {
     "small-doubling": lambda: sweep(linear(*SMALL), "lsvi-ucb", 256, 10_000, replan="doubling"),
     "horizon-free": lambda: sweep(SLOW, "horizon-free", 32, 600),
     "horizon-free-long": lambda: sweep(SLOW, "horizon-free", 32, 6000),
+    "navigation": lambda: sweep(envs.navigation, "lsvi-ucb", 8, 500, replan="doubling"),
+    "navigation-long": lambda: sweep(envs.navigation, "lsvi-ucb", 8, 5000, replan="doubling"),
+    "100k-states": lambda: sweep(linear(100_000, 4, 16), "lsvi-ucb", 4, 1000, replan="doubling"),
 }
 
 

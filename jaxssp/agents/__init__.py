@@ -1,10 +1,12 @@
 """Agents: the protocol, the algorithms, and `make`, which builds one by name."""
 
 from jaxssp.agents._base import Agent, Transition
+from jaxssp.agents._bernstein import eb_ssp, ucbvi
 from jaxssp.agents._catalog import make, stack
 from jaxssp.agents._horizon_free import horizon_free
 from jaxssp.agents._lsvi_ucb import lsvi_ucb, lsvi_ucb_gap
 from jaxssp.agents._oafp import oafp
+from jaxssp.agents._psrl import psrl
 from jaxssp.agents._reduction import Interval, Learner, finite_horizon
 from jaxssp.agents._references import optimal, uniform
 
@@ -13,6 +15,7 @@ __all__ = [
     "Interval",
     "Learner",
     "Transition",
+    "eb_ssp",
     "finite_horizon",
     "horizon_free",
     "lsvi_ucb",
@@ -20,6 +23,8 @@ __all__ = [
     "make",
     "oafp",
     "optimal",
+    "psrl",
     "stack",
+    "ucbvi",
     "uniform",
 ]

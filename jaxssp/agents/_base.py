@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._arguments import choice
-from jaxssp._tree import pytree
+from jaxssp._tree import pytree, take
 from jaxssp.envs._base import FiniteSpace, Space, State
 
 Memory = Any
@@ -100,16 +100,22 @@ class Agent(Configured, abc.ABC):
         """A `Status` code. Anything but zero stops the run."""
         return jnp.int32(0)
 
+    def grow(self, memory: Memory) -> Memory:
+        """The same memory with more room, after `Status.BUFFER_FULL`. `sweep` calls this itself."""
+        return memory
+
     def diagnostics(self, memory: Memory) -> dict[str, Array]:
         """Numbers to report for each seed."""
         return {}
 
-    def policy(self, space: Space, memory: Memory) -> Array:
-        """[S]: the action that a fresh plan on all the data would take first, in each state."""
-        space = require_finite(space, "Agent.policy")
-        key = jax.random.key(0)
-        memory = self.plan(space, memory, key, jnp.int32(0))
-        return jax.vmap(lambda s: self.act(space, memory, key, s))(jnp.arange(space.num_states))
+    def policy(self, space: Space, memory: Memory, states: State = None) -> Array:
+        """The action that a fresh plan on all the data would take first, in each of `states`.
+
+        By default, those are all the states of a finite problem.
+        """
+        states, key = listed(space, states), jax.random.key(0)
+        memory = self.plan(space, memory, key, take(states, 0))
+        return jax.vmap(lambda state: self.act(space, memory, key, state))(states)
 
     def settings(self) -> dict[str, Any]:
         found = super().settings()
@@ -127,3 +133,10 @@ def require_finite(space: Space, who: str) -> FiniteSpace:
     if not isinstance(space, FiniteSpace):
         raise TypeError(f"{who} needs a problem with finitely many states")
     return space
+
+
+def listed(space: Space, states: State) -> State:
+    """A batch of states: those given, or else all of them."""
+    if states is None:
+        return jnp.arange(require_finite(space, "Agent.policy without states").num_states)
+    return states

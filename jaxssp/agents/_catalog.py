@@ -9,9 +9,11 @@ import jax
 from jaxssp import _tree
 from jaxssp._arguments import choice, integer, require_concrete
 from jaxssp.agents._base import Agent
+from jaxssp.agents._bernstein import eb_ssp, ucbvi
 from jaxssp.agents._horizon_free import horizon_free
 from jaxssp.agents._lsvi_ucb import lsvi_ucb, lsvi_ucb_gap
 from jaxssp.agents._oafp import oafp
+from jaxssp.agents._psrl import psrl
 from jaxssp.agents._references import optimal, uniform
 from jaxssp.envs._base import Env
 
@@ -20,6 +22,9 @@ BUILT_IN: dict[str, Callable[..., Agent]] = {
     "lsvi-ucb-gap": lsvi_ucb_gap,
     "horizon-free": horizon_free,
     "oafp": oafp,
+    "ucbvi": ucbvi,
+    "eb-ssp": eb_ssp,
+    "psrl": psrl,
     "uniform": uniform,
     "optimal": optimal,
 }
@@ -69,7 +74,9 @@ def make(name: str, env: Env, num_episodes: int | None = None, **options: Any) -
     required = [key for key, p in own.items() if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
     missing = [key for key in required if key not in arguments]
     if missing:
-        raise ValueError(f"{name} needs {', '.join(missing)}, which the problem does not give")
+        raise ValueError(
+            f"{name} needs {', '.join(missing)} as an option: the problem does not say"
+        )
     agent = constructor(**arguments)
     jax.eval_shape(agent.init, env.space)  # An agent that cannot handle this space says so now.
     return agent

@@ -19,21 +19,19 @@ from jax import Array
 from jaxssp._numerics import fold, matmul, small_matmul
 from jaxssp._tree import Scalar, pytree
 from jaxssp.agents._counts import History
+from jaxssp.agents._ridge.dense import by_coordinate
 from jaxssp.envs._base import FiniteSpace
 
-DIRECTION_SCALES = (1.0, 4.0, 16.0)
+_DIRECTION_SCALES = (1.0, 4.0, 16.0)
 
 
 def pair_features(space: FiniteSpace) -> Array:
     """[d, pairs] The features, with zeros for unavailable actions."""
-    table = space.table
-    if table is None:
-        table = jnp.eye(space.dim).reshape(*space.mask.shape, -1)
-    return jnp.where(space.mask[..., None], table, 0).transpose(2, 1, 0).reshape(space.dim, -1)
+    return jnp.where(space.mask.T.ravel(), by_coordinate(space), 0)
 
 
 def num_directions(space: FiniteSpace, max_pairs: int) -> int:
-    return len(DIRECTION_SCALES) * (min(space.mask.size, max_pairs) + 2 * space.dim + 1)
+    return len(_DIRECTION_SCALES) * (min(space.mask.size, max_pairs) + 2 * space.dim + 1)
 
 
 def directions(space: FiniteSpace, history: History, max_pairs: int) -> Array:
@@ -54,7 +52,7 @@ def directions(space: FiniteSpace, history: History, max_pairs: int) -> Array:
     # A ray that no feature sees would be scaled up from rounding error.
     seen = reach > 1e-5 * jnp.abs(rays).max(axis=1, keepdims=True) * jnp.abs(features).max()
     rays = jnp.where(seen, rays / jnp.where(seen, reach, 1), 0)
-    return jnp.vstack([scale * rays for scale in DIRECTION_SCALES])
+    return jnp.vstack([scale * rays for scale in _DIRECTION_SCALES])
 
 
 @pytree

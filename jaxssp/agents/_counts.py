@@ -66,6 +66,13 @@ class Moves:
         """E[V(s')] for each pair, from `values` [S]."""
         return fold(jnp.add, self.probabilities * values[self.successors])
 
+    def mean_and_variance(self, values: Array) -> tuple[Array, Array]:
+        """Of V(s') for each pair. The variance is a sum of squares, so nothing cancels."""
+        mean = self.mean(values)
+        to_goal = jnp.maximum(1 - fold(jnp.add, self.probabilities), 0)
+        spread = fold(jnp.add, self.probabilities * (values[self.successors] - mean) ** 2)
+        return mean, spread + to_goal * mean**2
+
 
 @pytree
 class History:

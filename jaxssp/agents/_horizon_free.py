@@ -13,7 +13,6 @@ from jaxssp._status import Status, first_failure
 from jaxssp._tree import Scalar, pytree, select, static
 from jaxssp.agents._base import Agent, Transition, require_finite
 from jaxssp.agents._confidence_set import (
-    DIRECTION_SCALES,
     ConfidenceSet,
     directions,
     num_directions,
@@ -108,7 +107,7 @@ class HorizonFree(Agent):
     def _sized(self, omega: ConfidenceSet, bound: Scalar) -> ConfidenceSet:
         dim, iota = len(omega.features), self.iota
         if iota is None and self.confidence == "practical":
-            iota = 2 * math.log(len(omega.rays) / len(DIRECTION_SCALES))
+            iota = 1.75 * math.log(len(omega.rays))
         elif iota is None:
             epsilon = self.epsilon_scale / (150.0 * dim**3)
             events = 48 * dim * bound * (omega.visits.sum() + 1) / (epsilon * self.delta)
@@ -230,7 +229,7 @@ def horizon_free(
     Args:
         cost_scale: The unit of cost: the largest cost, if that exceeds 1.
         bonus_scale: Multiplies ι.
-        confidence: "practical" is ι = 2 ln(directions at one scale), and a doubling factor of 2.
+        confidence: "practical" is ι = 1.75 ln(directions), and a doubling factor of 2.
             "theory" is of the theoretical order: ι = 2¹¹ d ln(48 d B t / (εδ)) with
             ε = c_min / (150 d³ K), and a factor of 8d². It excludes nothing for over 10⁵ steps.
         replan: "doubling" skips the update at the start of an episode.

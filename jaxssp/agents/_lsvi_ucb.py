@@ -47,11 +47,12 @@ class LsviUcb(Learner):
     confidence: str = static()
     replan: str = static()
     slots: int | None = static()
+    buffer_size: int = static()
 
     skips_padding: ClassVar[bool] = True
 
     def init(self, space: Space, capacity: int) -> _Memory:
-        data = _ridge.statistics(space, slots=self.slots)
+        data = _ridge.statistics(space, slots=self.slots, buffer_size=self.buffer_size)
         fit = _ridge.blank_fit(data, space)
         layers = Layers.empty(capacity, len(fit.constant(0.0)))
         return _Memory(data, fit, jnp.zeros(()), layers, Sum.zeros(), jnp.bool_(True))
@@ -61,7 +62,7 @@ class LsviUcb(Learner):
         ceiling = self.clip_factor * self.b_star
         bonus = jnp.asarray(self._bonus(space.dim, ceiling, interval), float)
         layers = backward(
-            fit.backup(space, bonus, ceiling),
+            memory.data.backup(space, fit, bonus, ceiling),
             fit.constant(interval.terminal_cost),
             interval.horizon,
             interval.capacity,
@@ -93,6 +94,9 @@ class LsviUcb(Learner):
         novelty = memory.novelty.add(width**2, step.valid)
         return dataclasses.replace(memory, novelty=novelty), novelty.value > 1
 
+    def grow(self, memory: _Memory) -> _Memory:
+        return dataclasses.replace(memory, data=memory.data.grow())
+
     def status(self, memory: _Memory) -> Array:
         return first_failure(memory.data.status(), Status.NOT_FINITE.when(~memory.finite))
 
@@ -114,6 +118,7 @@ def lsvi_ucb(
     theory_constant: float = 50.0,
     delta: float = 0.05,
     slots: int | None = None,
+    buffer_size: int = _ridge.BUFFER_SIZE,
 ) -> Agent:
     """LSVI-UCB (Jin et al. 2020) under the finite-horizon reduction: regret Õ(√(d³ B*² T* K)).
 
@@ -143,14 +148,15 @@ def lsvi_ucb(
         theory_constant: The leading constant of the theoretical β.
         delta: δ, the failure probability of the theoretical β.
         slots: With one-hot features, the next states counted for each pair. By default, enough.
+        buffer_size: With more states than this, the agent keeps the next states that it has seen,
+            and starts with room for this many. `sweep` adds room as it is needed.
 
     >>> lsvi_ucb(b_star=3.0, t_star=6.0, num_episodes=1000).horizon
     200
     """
     b_star = real("b_star", b_star)
     if horizon is None:
-        episodes = integer("num_episodes", num_episodes)
-        horizon = hitting_horizon(t_star, episodes, positive("horizon_factor", horizon_factor))
+        horizon = hitting_horizon(t_star, num_episodes, horizon_factor)
     learner = LsviUcb(
         b_star=b_star,
         bonus_scale=real("bonus_scale", bonus_scale),
@@ -161,6 +167,7 @@ def lsvi_ucb(
         confidence=choice("confidence", confidence, ("practical", "theory")),
         replan=choice("replan", replan, ("interval", "doubling")),
         slots=None if slots is None else integer("slots", slots),
+        buffer_size=integer("buffer_size", buffer_size),
     )
     return finite_horizon(
         learner,

@@ -13,6 +13,7 @@ from jaxssp._status import Status, first_failure
 from jaxssp._tree import Scalar, pytree, select, static
 from jaxssp.agents import _ridge
 from jaxssp.agents._base import Agent, Transition, require_finite
+from jaxssp.agents._ridge.dense import DenseFit, DenseRidge, by_coordinate
 from jaxssp.envs._base import FiniteSpace, Space, State
 
 MAX_GRID = 2**18
@@ -58,6 +59,7 @@ class Oafp(Agent):
     solver: str = static()
     grid_side: int = static()
     slots: int | None = static()
+    buffer_size: int = static()
     name: str = static(default="oafp")
 
     skips_padding: ClassVar[bool] = True
@@ -67,16 +69,16 @@ class Oafp(Agent):
         return 4 if self.solver == "grid" else 64
 
     def init(self, space: Space) -> _Memory:
+        data = _ridge.statistics(space, slots=self.slots, buffer_size=self.buffer_size)
         if self.solver == "grid":
-            tabular = require_finite(space, "oafp's grid solver").table is None
+            require_finite(space, "oafp's grid solver")
             points = self.grid_side**space.dim
-            if tabular or space.dim > 3 or points > MAX_GRID:
+            if not isinstance(data, DenseRidge) or space.dim > 3 or points > MAX_GRID:
                 raise ValueError(
                     f"the grid for d = {space.dim} has {format_count(points)} points, and the "
-                    f"solver takes {MAX_GRID:,}, with explicit features and d ≤ 3: lower "
-                    "grid_side, or use solver='iterate'"
+                    f"solver takes {MAX_GRID:,}, with explicit features, d ≤ 3 and at most "
+                    "buffer_size states: lower grid_side, or use solver='iterate'"
                 )
-        data = _ridge.statistics(space, slots=self.slots)
         fit, zero = _ridge.blank_fit(data, space), jnp.zeros(())
         point = _Point(fit.constant(0.0), jnp.bool_(True), zero)
         return _Memory(data, jnp.int32(0), fit, zero, point, Sum.zeros(), zero, jnp.int32(0))
@@ -95,9 +97,11 @@ class Oafp(Agent):
     def plan(self, space: Space, memory: _Memory, key: Array, state: State) -> _Memory:
         fit = memory.data.fit(space, self.regularizer)
         alpha, ceiling = self._alpha(space.dim, memory.steps), self.b_star + self.cost_scale
-        point = _iterate(fit, fit.backup(space, alpha, ceiling), alpha, self.max_iterations)
+        point = _iterate(
+            fit, memory.data.backup(space, fit, alpha, ceiling), alpha, self.max_iterations
+        )
         missed = jnp.bool_(False)
-        if self.solver == "grid":
+        if self.solver == "grid" and isinstance(fit, DenseFit):
             finite = require_finite(space, self.name)
             found = _search_grid(finite, fit, state, alpha, ceiling, self.grid_side)
             missed = ~(found.residual <= alpha)
@@ -130,6 +134,9 @@ class Oafp(Agent):
         # det Λ has grown by a factor of at most exp(novelty).
         return memory, (novelty.value > math.log(2)) | (step.at_goal & (self.replan == "episode"))
 
+    def grow(self, memory: _Memory) -> _Memory:
+        return dataclasses.replace(memory, data=memory.data.grow())
+
     def status(self, memory: _Memory) -> Array:
         return first_failure(
             memory.data.status(),
@@ -160,14 +167,14 @@ def _iterate(fit: _ridge.Fit, backup: _ridge.Backup, alpha: Array, limit: Scalar
 
 
 def _search_grid(
-    space: FiniteSpace, fit: _ridge.DenseFit, state: State, alpha: Array, ceiling: Scalar, side: int
+    space: FiniteSpace, fit: DenseFit, state: State, alpha: Array, ceiling: Scalar, side: int
 ) -> _Point:
     """Of the grid points that pass, the one of least f(state, w). If none does, one that fails.
 
     The grid spans a box that provably holds every passing w. The box shrinks as data arrives, so
     that a fixed number of points gives the ever finer spacing that the analysis asks for.
     """
-    features = _ridge.by_coordinate(space)
+    features = by_coordinate(space)
     bonuses = jnp.where(space.mask.T, alpha * fit.widths, -jnp.inf)[..., None]
 
     def optimistic(predictions: Array) -> Array:
@@ -213,6 +220,7 @@ def oafp(
     regularizer: float = 1.0,
     delta: float = 0.05,
     slots: int | None = None,
+    buffer_size: int = _ridge.BUFFER_SIZE,
 ) -> Agent:
     """The stationary policy of an optimistic approximate fixed point (Vial et al. 2022).
 
@@ -237,6 +245,7 @@ def oafp(
         regularizer: λ.
         delta: δ.
         slots: As for `lsvi_ucb`.
+        buffer_size: As for `lsvi_ucb`.
     """
     return Oafp(
         b_star=real("b_star", b_star),
@@ -251,4 +260,5 @@ def oafp(
         solver=choice("solver", solver, ("iterate", "grid")),
         grid_side=integer("grid_side", grid_side, low=2),
         slots=None if slots is None else integer("slots", slots),
+        buffer_size=integer("buffer_size", buffer_size),
     )

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxssp._numerics import fold, least_index, matmul, small_matmul
 from jaxssp._tree import pytree, select, take
 from jaxssp.agents._confidence_set import ConfidenceSet
-from jaxssp.agents._ridge import factorize
+from jaxssp.agents._ridge.base import factorize
 
 _CENTRING_STEPS = 5
 _PUSH = 1.0

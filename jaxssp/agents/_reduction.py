@@ -8,7 +8,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._arguments import integer, real
+from jaxssp._arguments import integer, positive, real
 from jaxssp._status import Status, first_failure
 from jaxssp._tree import Scalar, pytree, static
 from jaxssp.agents._base import Agent, Configured, Memory, Transition
@@ -52,6 +52,10 @@ class Learner(Configured, abc.ABC):
     def status(self, memory: Memory) -> Array:
         """As `Agent.status`."""
         return jnp.int32(0)
+
+    def grow(self, memory: Memory) -> Memory:
+        """As `Agent.grow`."""
+        return memory
 
 
 @pytree
@@ -104,6 +108,9 @@ class FiniteHorizon(Agent):
             Status.HORIZON_OVER_CAPACITY.when(misfit), self.learner.status(memory.learner)
         )
 
+    def grow(self, memory: _Clock) -> _Clock:
+        return dataclasses.replace(memory, learner=self.learner.grow(memory.learner))
+
     def diagnostics(self, memory: _Clock) -> dict[str, Array]:
         return {"missed_intervals": memory.missed}
 
@@ -144,9 +151,9 @@ def finite_horizon(
 
 def hitting_horizon(t_star: float, num_episodes: int, factor: float) -> int:
     """H = ⌈factor · T* ln(4K)⌉: long enough that the optimal policy hardly ever misses the goal."""
-    return checked_horizon(
-        factor * real("t_star", t_star, low=1 - 1e-9) * math.log(4 * num_episodes)
-    )
+    logarithm = math.log(4 * integer("num_episodes", num_episodes))
+    t_star = real("t_star", t_star, low=1 - 1e-9)
+    return checked_horizon(positive("horizon_factor", factor) * t_star * logarithm)
 
 
 def checked_horizon(length: float) -> int:

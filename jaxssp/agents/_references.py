@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._tree import pytree, static
-from jaxssp.agents._base import Agent, Memory, Transition, require_finite
+from jaxssp.agents._base import Agent, Memory, Transition, listed
 from jaxssp.envs._base import Reference, Space, State
 
 
@@ -33,9 +33,9 @@ class _Uniform(_Memoryless):
         draw = jax.random.uniform(key, dtype=jnp.float32)
         return jnp.sum(ranks <= jnp.floor(draw * ranks[-1].astype(jnp.float32)))
 
-    def policy(self, space: Space, memory: Memory) -> Array:
-        """[S, A] probabilities, since this policy is random."""
-        mask = require_finite(space, "Agent.policy").mask
+    def policy(self, space: Space, memory: Memory, states: State = None) -> Array:
+        """[states, A] probabilities, since this policy is random."""
+        mask = jax.vmap(space.action_mask)(listed(space, states))
         return mask / jnp.maximum(mask.sum(axis=1, keepdims=True), 1)
 
 

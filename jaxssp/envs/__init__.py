@@ -5,9 +5,16 @@ from jaxssp.envs._assumptions import Assumptions, check_assumptions
 from jaxssp.envs._base import Env, FiniteSpace, Reference, Space
 from jaxssp.envs._catalog import make
 from jaxssp.envs._factors import from_factors
+from jaxssp.envs._features import aggregation, tile_coding, with_features
 from jaxssp.envs._files import load
 from jaxssp.envs._finite import FiniteEnv, stack, unchecked
+from jaxssp.envs._functions import from_functions
 from jaxssp.envs._generators import detour, lower_bound, random_linear
+from jaxssp.envs._gridworld import grid_3x4, gridworld
+from jaxssp.envs._gymnasium import from_gymnasium, to_gymnasium
+from jaxssp.envs._navigation import navigation
+from jaxssp.envs._racetrack import racetrack
+from jaxssp.envs._tabular import chain, random_mdp
 
 __all__ = [
     "Assumptions",
@@ -16,14 +23,26 @@ __all__ = [
     "FiniteSpace",
     "Reference",
     "Space",
+    "aggregation",
+    "chain",
     "check_assumptions",
     "detour",
     "from_arrays",
     "from_factors",
+    "from_functions",
+    "from_gymnasium",
+    "grid_3x4",
+    "gridworld",
     "load",
     "lower_bound",
     "make",
+    "navigation",
+    "racetrack",
     "random_linear",
+    "random_mdp",
     "stack",
+    "tile_coding",
+    "to_gymnasium",
     "unchecked",
+    "with_features",
 ]

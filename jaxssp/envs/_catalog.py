@@ -9,11 +9,21 @@ from jaxssp._arguments import choice
 from jaxssp.envs import _generators
 from jaxssp.envs._base import Env
 from jaxssp.envs._files import load
+from jaxssp.envs._gridworld import grid_3x4, gridworld
+from jaxssp.envs._navigation import navigation
+from jaxssp.envs._racetrack import racetrack
+from jaxssp.envs._tabular import chain, random_mdp
 
 BUILT_IN: dict[str, Callable[..., Env]] = {
     "random-linear": _generators.random_linear,
     "detour": _generators.detour,
     "lower-bound": _generators.lower_bound,
+    "navigation": navigation,
+    "gridworld": gridworld,
+    "grid-3x4": grid_3x4,
+    "random-mdp": random_mdp,
+    "chain": chain,
+    "racetrack": racetrack,
 }
 
 

@@ -1,22 +1,27 @@
 """Problems from files."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from jaxssp._archive import read_arrays
+from jaxssp.envs import _racetrack
 from jaxssp.envs._arrays import from_arrays
 from jaxssp.envs._factors import from_factors
 from jaxssp.envs._finite import FiniteEnv
+from jaxssp.envs._gridworld import gridworld
 from jaxssp.envs._inputs import MAX_ENTRIES
+
+_MAX_TEXT_BYTES = 2**21
 
 
 def load(path: str | os.PathLike[str]) -> FiniteEnv:
-    """Read a problem from a `.npz` file.
+    """Read a problem from a ZMDP `.racetrack` file, a `.map` file for `gridworld`, or a `.npz`.
 
-    The file holds the arguments of `from_factors` (`features`, `theta`, `mu`, `initial`), or
-    those of `from_arrays` (`transitions`, `costs`, `initial`, and optionally `features`, `goal`
-    and `layout`).
+    A `.npz` holds the arguments of `from_factors` (`features`, `theta`, `mu`, `initial`), or
+    those of `from_arrays` (`transitions`, `costs`, `initial`, and optionally `features`,
+    `goal` and `layout`).
     """
     path = Path(path)
     reader = _READERS.get(path.suffix.lower())
@@ -50,4 +55,17 @@ def _read_npz(path: Path) -> FiniteEnv:
     return from_arrays(*(arrays[name] for name in needed), **options)
 
 
-_READERS = {".npz": _read_npz}
+def _read_text(path: Path) -> str:
+    if (size := path.stat().st_size) > _MAX_TEXT_BYTES:
+        raise ValueError(f"the file has {size:,} bytes; the limit is {_MAX_TEXT_BYTES:,}")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("the file is not UTF-8 text; save it as UTF-8") from None
+
+
+_READERS: dict[str, Callable[[Path], FiniteEnv]] = {
+    ".npz": _read_npz,
+    ".racetrack": lambda path: _racetrack.parse(_read_text(path)),
+    ".map": lambda path: gridworld(_read_text(path)),
+}

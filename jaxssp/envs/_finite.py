@@ -38,6 +38,7 @@ class FiniteEnv(Env):
     _initial_cdf: Array  # [n]
     _exact: Any  # The sealed float64 model and its solution; None if built under jit.
     _has_rare_outcome: bool = static()
+    cells: Array | None = None  # [rows, columns] A gridworld's state in each cell; −1 is a wall.
 
     @property
     def num_states(self) -> int:

@@ -1,0 +1,162 @@
+"""Posterior sampling for stochastic shortest paths (Jafarnia-Jahromi et al. 2023)."""
+
+import dataclasses
+from typing import ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxssp._arguments import choice, integer, positive
+from jaxssp._numerics import matmul, while_any_lane
+from jaxssp._status import Status
+from jaxssp._tree import Scalar, pytree, select, static
+from jaxssp.agents._base import Agent, Transition, require_finite
+from jaxssp.agents._counts import History
+from jaxssp.envs._base import Space, State
+
+MAX_COUNTS = 2**22
+_LEAK_ULPS = 64  # Each drawn row ends with at least this chance, so every policy has a value.
+_REJECTION_ROUNDS = 32  # Each accepts at least 95% of what is left.
+
+
+@pytree
+class _Memory:
+    history: History
+    visits: Array  # [pairs] int32
+    planned_visits: Array  # [pairs] int32: at the start of this epoch.
+    goals: Array  # [] int32: in this epoch.
+    previous_goals: Array  # [] int32: in the one before.
+    policy: Array  # [S] int32
+    unsettled: Array  # [] bool: policy iteration hit its limit.
+
+
+@pytree
+class Psrl(Agent):
+    """See `psrl`."""
+
+    prior: Scalar
+    max_iterations: Scalar
+    name: str = static(default="psrl")
+
+    skips_padding: ClassVar[bool] = True
+    max_cpu_lanes: ClassVar[int] = 16
+
+    def init(self, space: Space) -> _Memory:
+        space = require_finite(space, self.name)
+        counts = space.mask.size * (space.num_states + 1)
+        if counts > MAX_COUNTS:
+            raise ValueError(
+                f"psrl draws whole transition tables, so it needs S·A·(S + 1) ≤ {MAX_COUNTS:,}, "
+                f"and this problem has {counts:,}: use eb-ssp or ucbvi"
+            )
+        visits, zero = jnp.zeros(space.mask.size, jnp.int32), jnp.int32(0)
+        policy = space.mask.argmax(axis=1).astype(jnp.int32)
+        return _Memory(History.empty(space), visits, visits, zero, zero, policy, jnp.bool_(False))
+
+    def plan(self, space: Space, memory: _Memory, key: Array, state: State) -> _Memory:
+        mask = require_finite(space, self.name).mask.T
+        drawn = dirichlet(key, memory.history.counts.T + self.prior).reshape(*mask.shape, -1)
+        costs = (memory.history.costs.value / jnp.maximum(memory.visits, 1)).reshape(mask.shape)
+        policy, unsettled = best_policy(drawn, costs, mask, memory.policy, self.max_iterations)
+        return dataclasses.replace(
+            memory,
+            planned_visits=memory.visits,
+            goals=jnp.int32(0),
+            previous_goals=memory.goals,
+            policy=policy,
+            unsettled=unsettled,
+        )
+
+    def act(self, space: Space, memory: _Memory, key: Array, state: State) -> Array:
+        return memory.policy[state]
+
+    def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
+        space = require_finite(space, self.name)
+        pair = step.action * space.num_states + step.state
+        visits = memory.visits.at[pair].add(step.valid.astype(jnp.int32))
+        goals = memory.goals + (step.valid & step.at_goal)
+        doubled = visits[pair] - memory.planned_visits[pair] > memory.planned_visits[pair]
+        history = memory.history.add(space, step)
+        memory = dataclasses.replace(memory, history=history, visits=visits, goals=goals)
+        return memory, doubled | (goals > memory.previous_goals)
+
+    def status(self, memory: _Memory) -> Array:
+        return Status.ITERATION_LIMIT.when(memory.unsettled)
+
+
+def dirichlet(key: Array, alpha: Array) -> Array:
+    """Draw along the last axis, by Marsaglia and Tsang's (2000) method for the gamma variates.
+
+    It uses float32 uniforms alone, so that a seed has one stream in any precision and JAX version.
+    """
+
+    def uniform(number: Scalar) -> Array:
+        draws = jax.random.uniform(jax.random.fold_in(key, number), alpha.shape, jnp.float32)
+        return (draws + 2.0**-24).astype(float)
+
+    shape = alpha + 2 / 3  # This draws Gamma(α + 1), which the last line turns into Gamma(α).
+
+    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        number, gamma = carry
+        normal = jax.scipy.special.ndtri(uniform(2 * number))
+        step = normal / jnp.sqrt(9 * shape)
+        excess = step * (3 + step * (3 + step))  # (1 + step)³ − 1, without cancellation.
+        limit = normal**2 / 2 + shape * (jnp.log1p(excess) - excess)
+        accepted = (gamma == 0) & (step > -1) & (jnp.log(uniform(2 * number + 1)) < limit)
+        return number + 1, jnp.where(accepted, shape * (1 + excess), gamma)
+
+    _, gamma = while_any_lane(
+        lambda carry: (carry[1] == 0).any() & (carry[0] <= _REJECTION_ROUNDS),
+        attempt,
+        (jnp.int32(1), jnp.zeros_like(shape)),
+    )
+    return jax.nn.softmax(jnp.log(gamma) + jnp.log(uniform(0)) / alpha)
+
+
+def best_policy(
+    transitions: Array, costs: Array, mask: Array, policy: Array, limit: Scalar
+) -> tuple[Array, Array]:
+    """Policy iteration on [A, S, S + 1] and [A, S]. Also says whether it hit `limit`."""
+    states, epsilon = jnp.arange(len(policy)), jnp.finfo(costs.dtype).eps
+    moves = transitions[..., :-1] * (1 - _LEAK_ULPS * epsilon)
+
+    def unfinished(carry: tuple[Array, ...]) -> Array:
+        return carry[1] & (carry[0] < limit)
+
+    def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        count, _, policy, total = carry
+        values = jnp.linalg.solve(
+            jnp.eye(len(states)) - moves[policy, states], costs[policy, states]
+        )
+        q_values = jnp.where(mask, costs + matmul(moves, values), jnp.inf)
+        better = q_values.min(axis=0) < q_values[policy, states] - 8 * epsilon * values.max()
+        # Rounding could make the iteration cycle; a real improvement lowers the values.
+        going = better.any() & (values.sum() < total)
+        policy = jnp.where(better & going, q_values.argmin(axis=0), policy).astype(jnp.int32)
+        return select(unfinished(carry), (count + 1, going, policy, values.sum()), carry)
+
+    start: tuple[Array, ...] = jnp.int32(0), jnp.bool_(True), policy, jnp.array(jnp.inf, float)
+    _, going, policy, _ = while_any_lane(unfinished, improve, start)
+    return policy, going
+
+
+def psrl(
+    *,
+    prior: float = 0.1,
+    confidence: Literal["practical", "theory"] = "practical",
+    max_iterations: int = 1000,
+) -> Agent:
+    """PSRL-SSP: play the optimal policy of transitions drawn from a Dirichlet posterior.
+
+    It redraws when an epoch has reached the goal more often than the one before, or a count has
+    more than doubled within it. The paper knows the costs; here a pair costs 0 until it is tried.
+    Features are ignored, and S·A·(S + 1) may be at most 2²².
+
+    Args:
+        prior: The Dirichlet parameter of every next state.
+        confidence: Both settings are the same algorithm, since it has no bonus to shrink.
+        max_iterations: Policy improvements in one plan before `Status.ITERATION_LIMIT`.
+    """
+    choice("confidence", confidence, ("practical", "theory"))
+    return Psrl(positive("prior", prior), integer("max_iterations", max_iterations))

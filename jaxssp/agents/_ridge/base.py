@@ -1,0 +1,121 @@
+"""What the forms of the regression share."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxssp._numerics import Sum, fold, matmul, small_matmul
+from jaxssp._tree import Scalar, pytree
+from jaxssp.agents._base import Transition
+from jaxssp.envs._base import State
+
+Backup = Callable[[Array], Array]
+
+
+class Fit(abc.ABC):
+    """A frozen regression. Its *parameters* are a vector that determines w."""
+
+    @abc.abstractmethod
+    def constant(self, value: Scalar) -> Array:
+        """The parameters for a V that equals `value` everywhere but at the goal."""
+
+    @abc.abstractmethod
+    def predict(self, space: Any, parameters: Array, state: State) -> Array:
+        """[A] φ(state, ·)ᵀw."""
+
+    @abc.abstractmethod
+    def width(self, space: Any, state: State) -> Array:
+        """[A] ‖φ(state, ·)‖_{Λ⁻¹}."""
+
+    @abc.abstractmethod
+    def distance(self, parameters: Array, others: Array | None) -> Array:
+        """‖w − w'‖_Λ, where None stands for w' = 0."""
+
+    @abc.abstractmethod
+    def is_finite(self) -> Array: ...
+
+
+class Statistics(abc.ABC):
+    """The sums over the history."""
+
+    @abc.abstractmethod
+    def add(self, space: Any, step: Transition) -> "Statistics":
+        """Add a step. One that is not valid changes no bit."""
+
+    @abc.abstractmethod
+    def fit(self, space: Any, regularizer: Scalar) -> Fit: ...
+
+    @abc.abstractmethod
+    def backup(self, space: Any, fit: Any, bonus: Scalar, ceiling: Scalar) -> Backup:
+        """The map from parameters to those for V = [min_a φᵀw − bonus · width]_[0, ceiling]."""
+
+    def status(self) -> Array:
+        return jnp.int32(0)
+
+    def grow(self) -> "Statistics":
+        """The same statistics, with twice the room if room is limited."""
+        return self
+
+
+def clipped_minimum(q_values: Array, ceiling: Scalar) -> Array:
+    """The minimum over the first axis, clipped to [0, ceiling]."""
+    return jnp.clip(fold(jnp.minimum, q_values), 0, ceiling)
+
+
+def factorize(gram: Array, regularizer: Scalar) -> tuple[Array, Array]:
+    """L and L⁻¹, where LLᵀ = Λ. Factoring afresh matters: rank-one updates drift in float32."""
+    identity = jnp.eye(len(gram))
+    factor = lax.linalg.cholesky(gram + regularizer * identity, symmetrize_input=False)
+    return factor, lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+
+
+@pytree
+class Moments:
+    """The sums that do not involve the next state."""
+
+    gram: Sum  # [d, d] Σ φφᵀ
+    costs: Sum  # [d] Σ φ c
+
+    @classmethod
+    def empty(cls, dim: int) -> Self:
+        return cls(Sum.zeros(dim, dim), Sum.zeros(dim))
+
+    def add(self, phi: Array, step: Transition) -> "Moments":
+        return Moments(
+            self.gram.add(phi[:, None] * phi, step.valid),
+            self.costs.add(phi * step.cost, step.valid),
+        )
+
+    def solve(self, regularizer: Scalar) -> tuple[Array, Array, Array, Array]:
+        """The fields of a `WeightFit`."""
+        factor, whiten = factorize(self.gram.value, regularizer)
+        inverse = small_matmul(whiten.T, whiten)
+        return factor.T, whiten, inverse, matmul(inverse, self.costs.value)
+
+
+@pytree
+class WeightFit(Fit):
+    """A fit whose parameters are the weights w themselves."""
+
+    root: Array  # [d, d] Lᵀ
+    whiten: Array  # [d, d] L⁻¹
+    inverse: Array  # [d, d] Λ⁻¹
+    offset: Array  # [d] w for V = 0.
+
+    def predict(self, space: Any, parameters: Array, state: State) -> Array:
+        return fold(jnp.add, space.features(state) * parameters, axis=1)
+
+    def distance(self, parameters: Array, others: Array | None) -> Array:
+        difference = parameters if others is None else parameters - others
+        return jnp.sqrt(fold(jnp.add, fold(jnp.add, self.root * difference, axis=1) ** 2))
+
+    def is_finite(self) -> Array:
+        return jnp.isfinite(self.offset).all()
+
+
+def widths_of(whiten: Array, features: Array) -> Array:
+    """[n] ‖φ‖_{Λ⁻¹} for features [d, n]."""
+    return jnp.sqrt(fold(jnp.add, jnp.square(matmul(whiten, features))))

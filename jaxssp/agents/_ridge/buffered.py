@@ -1,0 +1,125 @@
+"""The regression for more states than steps: it keeps the features of each next state seen.
+
+The buffer is read in blocks of one size, and only as far as it is filled. So a plan's cost follows
+the data, and the buffer's capacity changes no result.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxssp._numerics import Sum, matmul, repeated_product, while_any_lane
+from jaxssp._status import Status
+from jaxssp._tree import Scalar, pytree
+from jaxssp.agents._base import Transition
+from jaxssp.agents._ridge.base import (
+    Backup,
+    Moments,
+    Statistics,
+    WeightFit,
+    clipped_minimum,
+    widths_of,
+)
+from jaxssp.envs._base import Space, State
+
+T = TypeVar("T")
+
+_BLOCK = 256
+
+
+@pytree
+class BufferedFit(WeightFit):
+    onward: Array  # [d] Λ⁻¹ Σ φ over the steps that did not end at the goal.
+
+    def constant(self, value: Scalar) -> Array:
+        return self.offset + value * self.onward
+
+    def width(self, space: Space, state: State) -> Array:
+        return widths_of(self.whiten, space.features(state).T)
+
+
+@pytree
+class _Steps:
+    """The steps that did not end at the goal. Unused places hold zeros."""
+
+    taken: Array  # [blocks, d, block] φ(s, a)
+    following: Array  # [blocks, d, A, block] φ(s', ·)
+    masks: Array  # [blocks, A, block] bool: the actions of s'.
+
+
+@pytree
+class BufferedRidge(Statistics):
+    moments: Moments
+    onward: Sum  # [d] Σ φ over the buffer.
+    steps: _Steps
+    count: Array  # [] int32
+
+    @classmethod
+    def empty(cls, space: Space, size: int) -> Self:
+        blocks, dim, actions = -(-size // _BLOCK), space.dim, space.num_actions
+        steps = _Steps(
+            jnp.zeros((blocks, dim, _BLOCK)),
+            jnp.zeros((blocks, dim, actions, _BLOCK)),
+            jnp.zeros((blocks, actions, _BLOCK), bool),
+        )
+        return cls(Moments.empty(dim), Sum.zeros(dim), steps, jnp.int32(0))
+
+    def add(self, space: Space, step: Transition) -> "BufferedRidge":
+        phi, kept = space.features(step.state)[step.action], step.valid & ~step.at_goal
+        block = jnp.where(kept, self.count // _BLOCK, len(self.steps.taken))
+        new = _Steps(phi, space.features(step.next_state).T, space.action_mask(step.next_state))
+        steps = jax.tree.map(
+            lambda table, x: table.at[block, ..., self.count % _BLOCK].set(x, mode="drop"),
+            self.steps,
+            new,
+        )
+        moments = self.moments.add(phi, step)
+        return BufferedRidge(moments, self.onward.add(phi, kept), steps, self.count + kept)
+
+    def status(self) -> Array:
+        return Status.BUFFER_FULL.when(self.count >= len(self.steps.taken) * _BLOCK)
+
+    def grow(self) -> "BufferedRidge":
+        steps = jax.tree.map(lambda x: jnp.concatenate([x, jnp.zeros_like(x)]), self.steps)
+        return dataclasses.replace(self, steps=steps)
+
+    def fit(self, space: Space, regularizer: Scalar) -> BufferedFit:
+        root, whiten, inverse, offset = self.moments.solve(regularizer)
+        return BufferedFit(root, whiten, inverse, offset, matmul(inverse, self.onward.value))
+
+    def _over_blocks(self, visit: Callable[[Array, T], T], carry: T) -> T:
+        return while_any_lane(
+            lambda c: c[0] * _BLOCK < self.count,
+            lambda c: (c[0] + 1, visit(*c)),
+            (jnp.int32(0), carry),
+        )[1]
+
+    def backup(self, space: Space, fit: BufferedFit, bonus: Scalar, ceiling: Scalar) -> Backup:
+        steps, shape = self.steps, (space.num_actions, _BLOCK)
+
+        def features(block: Array) -> Array:
+            return steps.following[block].reshape(space.dim, -1)
+
+        def prepare(block: Array, tables: tuple[Array, Array]) -> tuple[Array, Array]:
+            widths = widths_of(fit.whiten, features(block)).reshape(shape)
+            return (
+                tables[0].at[block].set(matmul(fit.inverse, steps.taken[block])),
+                tables[1].at[block].set(jnp.where(steps.masks[block], bonus * widths, -jnp.inf)),
+            )
+
+        blank = jnp.zeros_like(steps.taken), jnp.zeros(steps.masks.shape)
+        gains, bonuses = self._over_blocks(prepare, blank)
+
+        def step(weights: Array) -> Array:
+            def add(block: Array, total: Sum) -> Sum:
+                q_values = matmul(weights, features(block)).reshape(shape) - bonuses[block]
+                term = repeated_product(gains[block])(clipped_minimum(q_values, ceiling))
+                return total.add(term, block * _BLOCK < self.count)
+
+            return self._over_blocks(add, Sum(fit.offset, jnp.zeros_like(fit.offset))).value
+
+        return step

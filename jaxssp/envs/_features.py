@@ -1,0 +1,70 @@
+"""Features of one's own on a finite problem."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxssp._arguments import integer, require_concrete
+from jaxssp.envs import _inputs
+from jaxssp.envs._finite import FiniteEnv, exact, from_model
+
+
+def with_features(env: FiniteEnv, features: Any) -> FiniteEnv:
+    """The same problem, seen through other features.
+
+    Regret stays exact. `check_assumptions` reports how far the problem is from linear in them.
+
+    Args:
+        env: A finite problem.
+        features: [S, A, d]; or [S, k] features of states, of which each action gets its own copy,
+            so that d = A·k; or None for one-hot features.
+    """
+    model, solution = exact(env, "envs.with_features")
+    require_concrete("envs.with_features", features)
+    if env.batch_shape:
+        raise ValueError("envs.with_features takes one problem, not a stack")
+    if features is not None:
+        features = _inputs.numbers("features", features)
+        if features.ndim == 2:
+            actions = env.num_actions
+            _inputs.require_size(
+                "the features", len(features), actions, actions * features.shape[1]
+            )
+            features = np.kron(np.eye(actions), features[:, None])
+        features = _inputs.checked_features(features, model.costs.shape)
+    changed = from_model(dataclasses.replace(model, features=features), solution)
+    return dataclasses.replace(changed, cells=env.cells)
+
+
+def aggregation(groups: Any) -> np.ndarray:
+    """[S, k] One-hot features of each state's group, from [S] labels.
+
+    >>> aggregation(["a", "b", "a"]).tolist()
+    [[1.0, 0.0], [0.0, 1.0], [1.0, 0.0]]
+    """
+    if np.ndim(groups) != 1:
+        raise ValueError(f"groups must hold one label a state, not shape {list(np.shape(groups))}")
+    labels, numbers = np.unique(groups, return_inverse=True)
+    _inputs.require_size("the features", len(numbers), len(labels))
+    return (numbers[:, None] == np.arange(len(labels))).astype(np.float64)
+
+
+def tile_coding(coordinates: Any, tiles: int = 4, tilings: int = 2) -> np.ndarray:
+    """[S, k] Tile coding of each state's coordinates, [S, n], with rows of norm 1.
+
+    Each tiling cuts the coordinates' range into `tiles` parts an axis, shifted by a fraction of a
+    tile from the last. Tiles that hold no state are left out.
+    """
+    points = _inputs.numbers("coordinates", coordinates).astype(np.float64)
+    points = points.reshape(len(points), -1)
+    _inputs.require_finite("the coordinate", points, ("state", "axis"))
+    tiles, tilings = integer("tiles", tiles), integer("tilings", tilings, high=1024)
+    span = np.ptp(points, axis=0)
+    scaled = (points - points.min(axis=0)) / np.where(span > 0, span, 1) * tiles * (1 - 1e-12)
+    groups = [
+        np.unique(np.floor(scaled + shift / tilings), axis=0, return_inverse=True)[1].ravel()
+        for shift in range(tilings)
+    ]
+    _inputs.require_size("the features", len(points), sum(group.max() + 1 for group in groups))
+    return np.hstack([aggregation(group) for group in groups]) / np.sqrt(tilings)

@@ -1,0 +1,166 @@
+"""Problems given by functions, over states of any shape."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxssp._arguments import real
+from jaxssp._numerics import least_index, matmul
+from jaxssp._tree import pytree, select, static
+from jaxssp.envs._base import Env, Reference, Space, State
+
+
+@pytree
+class FunctionSpace(Space):
+    """Features and action masks that are computed, not looked up."""
+
+    _features: Partial
+    _mask: Partial | None
+    _shape: tuple[int, int] = static()
+
+    @property
+    def num_actions(self) -> int:
+        return self._shape[0]
+
+    @property
+    def dim(self) -> int:
+        return self._shape[1]
+
+    def features(self, state: State) -> Array:
+        return jnp.asarray(self._features(state), float)
+
+    def action_mask(self, state: State) -> Array:
+        if self._mask is None:
+            return jnp.ones(self.num_actions, bool)
+        return jnp.asarray(self._mask(state), bool)
+
+
+@pytree
+class LinearReference(Reference):
+    """The optimum of an exactly linear problem: Q* = φᵀw*."""
+
+    initial_value: Array
+    weights: Array  # [d] w*
+    error: Array  # [] An estimate of the largest error of Q*.
+
+    def q_values(self, space: Space, state: State) -> Array:
+        """[A] Q*(state, ·)."""
+        q_values = matmul(space.features(state), self.weights)
+        return jnp.where(space.action_mask(state), q_values, jnp.inf)
+
+    def gap(self, space: Space, state: State, action: Array) -> Array:
+        q_values = self.q_values(space, state)
+        return q_values[action] - q_values.min()
+
+    def action(self, space: Space, state: State) -> Array:
+        return least_index(self.q_values(space, state), space.action_mask(state))
+
+
+@pytree
+class FunctionEnv(Env):
+    """See `from_functions`."""
+
+    space: FunctionSpace
+    reference: Reference | None
+    _reset: Partial
+    _sample: Partial
+    _cost: Partial
+    _is_goal: Partial
+    _constants: dict[str, Any]
+
+    def reset(self, key: Array) -> State:
+        def strong(leaf: Any) -> Array:
+            kind = jax.typeof(leaf).dtype
+            return jnp.asarray(leaf, float if jnp.issubdtype(kind, jnp.floating) else kind)
+
+        return jax.tree.map(strong, self._reset(key))
+
+    def step(self, key: Array, state: State, action: Array) -> tuple[State, Array, Array]:
+        state = jax.tree.map(jnp.asarray, state)
+        moved = self._sample(key, state, action)
+        moved = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), moved, state)
+        done = self._is_goal(state)
+        next_state = select(done, state, moved)
+        cost = jnp.where(done, 0, jnp.asarray(self._cost(state, action), float))
+        return next_state, cost, jnp.asarray(self._is_goal(next_state), bool)
+
+    def constants(self) -> dict[str, Any]:
+        return {name: float(value) for name, value in self._constants.items()}
+
+    def __repr__(self) -> str:
+        optimum = "unknown" if self.reference is None else "known"
+        return f"FunctionEnv(num_actions={self.num_actions}, dim={self.dim}, optimum {optimum})"
+
+
+def from_functions(
+    *,
+    features: Callable[[State], Array],
+    sample: Callable[[Array, State, Array], State],
+    cost: Callable[[State, Array], Array],
+    is_goal: Callable[[State], Array],
+    reset: Callable[[Array], State],
+    action_mask: Callable[[State], Array] | None = None,
+    reference: Reference | None = None,
+    b_star: float | None = None,
+    t_star: float | None = None,
+    c_min: float | None = None,
+) -> Env:
+    """Build a problem from JAX functions of one state, which may be any pytree of arrays.
+
+    Bind parameters with `jax.tree_util.Partial`: they are then leaves, and new values do not
+    recompile. Test the result with `jaxssp.check_env`.
+
+    Args:
+        features: `features(state)` is [A, d].
+        sample: `sample(key, state, action)` draws the next state.
+        cost: `cost(state, action)` is at least 0.
+        is_goal: `is_goal(state)`.
+        reset: `reset(key)` draws the first state, which is not a goal.
+        action_mask: `action_mask(state)` is [A] bool; by default all actions exist.
+        reference: The optimum, if it is known. Without it, runs report cost and no regret.
+        b_star: A bound on the largest optimal value, for `agents.make`.
+        t_star: A bound on the optimal policy's expected time to the goal, likewise.
+        c_min: The least cost, likewise.
+    """
+    key, action = jax.random.key(0), jnp.int32(0)
+    state = jax.eval_shape(_bound(reset), key)
+    shape = _shapes(jax.eval_shape(_bound(features), state))
+    if not (isinstance(shape, list) and len(shape) == 2 and all(isinstance(n, int) for n in shape)):
+        raise ValueError(f"features(state) must have shape [A, d], not {shape}")
+    checks: list[tuple[str, Any, tuple[Any, ...], Any]] = [
+        ("sample(key, state, action)", sample, (key, state, action), _shapes(state)),
+        ("cost(state, action)", cost, (state, action), []),
+        ("is_goal(state)", is_goal, (state,), []),
+    ]
+    if action_mask is not None:
+        checks.append(("action_mask(state)", action_mask, (state,), shape[:1]))
+    for call, function, arguments, expected in checks:
+        if (found := _shapes(jax.eval_shape(_bound(function), *arguments))) != expected:
+            raise ValueError(f"{call} must have shape {expected}, not {found}")
+    moved = jax.eval_shape(_bound(sample), key, state, action)
+    for old, new in zip(jax.tree.leaves(state), jax.tree.leaves(moved), strict=True):
+        if jnp.issubdtype(new.dtype, jnp.floating) and not jnp.issubdtype(old.dtype, jnp.floating):
+            raise TypeError(
+                f"reset gives {old.dtype} where sample gives {new.dtype}; start from floats"
+            )
+
+    constants = {"b_star": b_star, "t_star": t_star, "c_min": c_min}
+    mask = None if action_mask is None else _bound(action_mask)
+    return FunctionEnv(
+        FunctionSpace(_bound(features), mask, (shape[0], shape[1])),
+        reference,
+        *map(_bound, (reset, sample, cost, is_goal)),
+        {name: real(name, value) for name, value in constants.items() if value is not None},
+    )
+
+
+def _bound(function: Any) -> Partial:
+    return function if isinstance(function, Partial) else Partial(function)
+
+
+def _shapes(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: list(leaf.shape), tree)
