@@ -1,6 +1,6 @@
 """Learning stochastic shortest path problems with linear features, in JAX."""
 
-from jaxssp import agents, envs, plot
+from jaxssp import agents, envs, experiment, plot
 from jaxssp._conformance import check_agent, check_env
 from jaxssp._exact import evaluate, solve
 from jaxssp._record import Record
@@ -22,6 +22,7 @@ __all__ = [
     "check_env",
     "envs",
     "evaluate",
+    "experiment",
     "init",
     "load_result",
     "plot",

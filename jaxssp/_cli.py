@@ -1,21 +1,21 @@
 """The `jaxssp` command. Exit codes: 0 done, 1 some seeds failed, 2 a mistake, 130 interrupted."""
 
-import contextlib
 import sys
 import tempfile
 import time
 import tomllib
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import jax
 import numpy as np
 import tyro
 
 import jaxssp
-from jaxssp._archive import replacing
 from jaxssp.envs._functions import LinearReference
+from jaxssp.plot._canvas import saved_axes
 
 Options = Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME=VALUE ...")]
 
@@ -63,23 +63,21 @@ def run(
 
     print(f"{env}: {problem}")
     started = time.perf_counter()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"\d+ of \d+ seeds failed")  # The summary says so.
-        result = jaxssp.sweep(
-            problem,
-            learner,
-            seeds,
-            episodes,
-            seed=seed,
-            max_steps=max_steps,
-            tile_width=tile_width,
-            progress=progress,
-        )
+    result = jaxssp.sweep(
+        problem,
+        learner,
+        seeds,
+        episodes,
+        seed=seed,
+        max_steps=max_steps,
+        tile_width=tile_width,
+        progress=progress,
+    )
     seconds = time.perf_counter() - started
     result.settings.update(env=env, **{f"env_{k}": v for k, v in _parse(env_options).items()})
     print(result.summary())
     result.save(out / "result.npz")
-    with _figure(out / "regret.png") as ax:
+    with saved_axes(out / "regret.png") as ax:
         jaxssp.plot.regret(result, ax).set_title(Path(env).name, parse_math=False)
     print(f"{seconds:.1f} s with compiling; wrote {out / 'result.npz'} and {out / 'regret.png'}")
     return int(result.status.any())
@@ -122,6 +120,53 @@ def solve(env: str, env_options: Options = (), states: bool = False) -> int:
     return 0
 
 
+def sweep(
+    experiment: tyro.conf.Positional[Path],
+    out: Path | None = None,
+    dry_run: bool = False,
+    distributed: bool = False,
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
+    progress: bool = True,
+) -> int:
+    """Run an experiment file, and write its report. The same command continues a stopped run.
+
+    Args:
+        experiment: A TOML file of problems, agents and seeds.
+        out: The folder for results, checkpoints and the report.
+        dry_run: Only check the file, and print the cells and the memory that they need.
+        distributed: Be one process of a cluster job, such as Slurm's, that JAX detects.
+        coordinator: HOST:PORT of process 0, to form a job by hand, with no detection.
+        processes: With --coordinator, how many processes the job has.
+        process_id: With --coordinator, which of them this is, from 0.
+        progress: Show a progress bar.
+    """
+    if len({coordinator is None, processes is None, process_id is None}) > 1:
+        raise ValueError("--coordinator, --processes and --process-id go together")
+    if out is None and not dry_run:
+        raise ValueError("give a folder with --out, or pass --dry-run")
+    if coordinator is not None:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=coordinator,
+        )
+    elif distributed:
+        jax.distributed.initialize()
+    plan = jaxssp.experiment.Experiment.load(experiment)
+    if dry_run or out is None:
+        print(plan.describe())
+        return 0
+    report = plan.run(out, progress=progress)
+    if jax.process_index() == 0:
+        report.write(out)
+        print(f"{report!r}\n\nwrote the tables and plots in {out}")
+    return int(bool(report.failures()))
+
+
 def plot(
     results: tyro.conf.Positional[tuple[Path, ...]],
     out: Path = Path("regret.png"),
@@ -143,7 +188,7 @@ def plot(
     labels = labels or (names if len(set(names)) == len(names) else tuple(map(str, results)))
     if len(set(labels)) != len(loaded) or len(labels) != len(loaded):
         raise ValueError(f"{len(loaded)} results need as many different labels, not {list(labels)}")
-    with _figure(out) as ax:
+    with saved_axes(out) as ax:
         jaxssp.plot.regret(dict(zip(labels, loaded, strict=True)), ax, curve=curve, loglog=loglog)
     print(f"wrote {out}")
     return 0
@@ -164,24 +209,14 @@ def _parse(options: Sequence[str]) -> dict[str, Any]:
     return parsed
 
 
-@contextlib.contextmanager
-def _figure(path: Path) -> Iterator[Any]:
-    """Axes that are saved to `path`. No window system is touched."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(layout="constrained")
-    yield figure.subplots()
-    with replacing(path) as file:
-        figure.savefig(file, format=path.suffix[1:] or "png", dpi=150)
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and turn a user's mistake into one short message."""
     try:
         with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r".*\d+ of \d+ seeds failed")  # The summary says so.
             warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
             return tyro.extras.subcommand_cli_from_dict(
-                {"run": run, "solve": solve, "plot": plot},
+                {"run": run, "solve": solve, "sweep": sweep, "plot": plot},
                 prog="jaxssp",
                 description=jaxssp.__doc__,
                 args=arguments,

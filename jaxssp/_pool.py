@@ -1,15 +1,16 @@
 """Host threads that keep every device busy, and the progress bar that follows them."""
 
+import contextlib
 import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
 from tqdm import tqdm
 
-Task = Callable[[Any], Iterator[int]]
+Task = Callable[[Any], Generator[int, None, None]]
 """Given a device, a task works in short steps and yields the episodes that it has done so far."""
 
 
@@ -30,12 +31,13 @@ def execute(
         with jax.enable_x64(x64):
             while not stop.is_set() and (task := waiting.get()) is not None:
                 counted = 0
-                for done in task(device):
-                    with bar.get_lock():
-                        bar.update(done - counted)
-                    counted = done
-                    if stop.is_set():
-                        break
+                with contextlib.closing(task(device)) as steps:
+                    for done in steps:
+                        with bar.get_lock():
+                            bar.update(done - counted)
+                        counted = done
+                        if stop.is_set():
+                            break
 
     with bar, ThreadPoolExecutor(len(slots)) as pool:
         try:

@@ -1,5 +1,7 @@
 """What a run or a sweep returns, and its file format."""
 
+import dataclasses
+import functools
 import importlib.metadata
 import json
 import os
@@ -14,7 +16,7 @@ from jaxssp._arguments import choice, require_concrete
 from jaxssp._rollout import RunState
 from jaxssp._statistics import estimate
 from jaxssp._status import Status
-from jaxssp._tree import pytree
+from jaxssp._tree import pytree, take
 from jaxssp.agents import Transition
 
 FORMAT_VERSION = 1
@@ -67,6 +69,13 @@ class Result:
     def missed_intervals(self) -> Any:
         """[] Intervals that ended away from the goal; zero for an agent without intervals."""
         return self.diagnostics.get("missed_intervals", self.steps * 0)
+
+    def take(self, seeds: Any) -> "Result":
+        """Some seeds of a sweep, by index, slice or mask. One index gives a result like `run`'s."""
+        shared: dict[str, Any] = {"episodes": None, "settings": None}
+        taken = take(dataclasses.replace(self, **shared), seeds)
+        episodes = np.atleast_2d(self.episodes)[0]
+        return dataclasses.replace(taken, episodes=episodes, settings=self.settings)
 
     def failures(self) -> str:
         """Which seeds failed, why, and what to change: a line for each cause, or "" if none did."""
@@ -130,10 +139,15 @@ class Result:
                     leaf
                 )
         settings = {name: np.asarray(value).tolist() for name, value in self.settings.items()}
-        for package in "jaxssp", "jax", "jaxlib", "numpy":
-            settings.setdefault(f"{package}_version", importlib.metadata.version(package))
+        settings = _versions() | settings
         arrays |= {"format_version": FORMAT_VERSION, "settings": json.dumps(settings)}
         write_arrays(Path(path), {name: a for name, a in arrays.items() if a is not None})
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    packages = "jaxssp", "jax", "jaxlib", "numpy"
+    return {f"{package}_version": importlib.metadata.version(package) for package in packages}
 
 
 def curve_name(result: Result, curve: str | None) -> str:

@@ -56,6 +56,7 @@ def size(
     tile_width: int | None = None,
     max_memory: float | None = None,
     keep_state: bool = False,
+    own_problems: bool = False,
 ) -> Sizing:
     """Choose the tile width and the number of threads, or refuse work that cannot fit.
 
@@ -64,6 +65,8 @@ def size(
     shapes = state_shapes(job, trajectory_steps)
     workspace = job.env.space.planning_size * shapes.curves.dtype.itemsize
     seed_bytes = _STATE_COPIES * num_bytes(shapes) + _WORKSPACE_COPIES * workspace
+    if own_problems:
+        seed_bytes += _STATE_COPIES * num_bytes(job.env)
     kept = (shapes.curves, shapes.trajectory, shapes.state if keep_state else None)
     result_bytes = 2 * num_seeds * (num_bytes(kept) + 64)  # Joining the tiles copies them once.
 

@@ -3,19 +3,17 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
-from jaxssp import _sizing
+from jaxssp import _sizing, _tiles
 from jaxssp._arguments import integer, positive, require_concrete
 from jaxssp._pool import execute
 from jaxssp._record import Record
 from jaxssp._result import Result
 from jaxssp._run import describe, make_job, require_single
-from jaxssp._tiles import Tile
 from jaxssp.agents import Agent
 from jaxssp.envs import Env
 
@@ -75,37 +73,28 @@ def sweep(
         keep_state=keep_state,
     )
     width = sizing.width
-    parts: dict[int, Result] = {}
+    parts: dict[range, Result] = {}
 
-    def task(first: int, device: Any) -> Iterator[int]:
-        tile = Tile(
+    def task(seeds: range, device: Any) -> Generator[int, None, None]:
+        tile = _tiles.Tile(
             job,
             seed,
-            first,
-            min(width, num_seeds - first),
+            seeds,
             width,
-            trajectory_steps,
             device,
-            sizing.max_state_bytes,
+            trajectory_steps=trajectory_steps,
+            max_state_bytes=sizing.max_state_bytes,
         )
         yield from tile.chunks()
-        parts[first] = tile.result(keep_state)
+        parts[seeds] = tile.result(keep_state)
 
-    firsts = range(0, num_seeds, width)
-    tasks = [functools.partial(task, first) for first in firsts]
+    tiles = _tiles.split(range(num_seeds), width)
+    tasks = [functools.partial(task, seeds) for seeds in tiles]
     execute(tasks, devices, sizing.workers, num_seeds * num_episodes, progress=progress)
 
     settings = describe(job)
     settings.update(num_seeds=num_seeds, seed=seed, tile_width=width, device=devices[0].device_kind)
-    joined = jax.tree.map(_join, *(parts[i] for i in firsts))
-    result = dataclasses.replace(joined, episodes=job.points, settings=settings)
+    result = dataclasses.replace(_tiles.join([parts[seeds] for seeds in tiles]), settings=settings)
     if failures := result.failures():
         warnings.warn(failures, RuntimeWarning, stacklevel=2)
     return result
-
-
-def _join(*tiles: np.ndarray) -> np.ndarray:
-    """Concatenate along the seeds. A buffer that grew less than others is padded."""
-    shape = np.max([tile.shape for tile in tiles], axis=0)
-    widths = ([(0, 0), *((0, n) for n in (shape - tile.shape)[1:])] for tile in tiles)
-    return np.concatenate([np.pad(tile, width) for tile, width in zip(tiles, widths, strict=True)])

@@ -151,10 +151,13 @@ def from_functions(
     constants = {"b_star": b_star, "t_star": t_star, "c_min": c_min}
     mask = None if action_mask is None else _bound(action_mask)
     return FunctionEnv(
-        FunctionSpace(_bound(features), mask, (shape[0], shape[1])),
-        reference,
-        *map(_bound, (reset, sample, cost, is_goal)),
-        {name: real(name, value) for name, value in constants.items() if value is not None},
+        space=FunctionSpace(_bound(features), mask, (shape[0], shape[1])),
+        reference=reference,
+        _reset=_bound(reset),
+        _sample=_bound(sample),
+        _cost=_bound(cost),
+        _is_goal=_bound(is_goal),
+        _constants={name: real(name, v) for name, v in constants.items() if v is not None},
     )
 
 

@@ -74,9 +74,10 @@ def from_gymnasium(
         raise ValueError("; also, ".join(needs))
     falls &= choice("holes", holes or "goal", ("restart", "goal")) == "restart"
 
-    paid = -reward if cost is None else cost if callable(cost) else real("cost", cost)
-    if callable(paid):
-        paid = np.array([paid(*divmod(p, actions), r, s) for p, _, s, r, _ in table], float)
+    if callable(cost):
+        paid = np.array([cost(p // actions, p % actions, r, s) for p, _, s, r, _ in table], float)
+    else:
+        paid = -reward if cost is None else np.full(len(table), real("cost", cost))
     costs = np.bincount(pair, chance * paid, states * actions).reshape(states, actions)
     # A fall goes to an extra column, which is then spread over the start states.
     column = np.where(falls, states + 1, np.where(ended, states, target))

@@ -15,11 +15,9 @@ from jaxssp._tree import pytree, static
 from jaxssp.envs._base import Env
 from jaxssp.envs._factors import from_factors
 from jaxssp.envs._finite import exact
-from jaxssp.envs._functions import LinearReference, from_functions
+from jaxssp.envs._functions import FunctionEnv, LinearReference, from_functions
 
-MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
-"""Up, right, down and left, as (x, y)."""
-
+_MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])  # Up, right, down and left, as (x, y).
 _START = (0.1, 0.1)
 
 
@@ -32,14 +30,14 @@ class _Square:
 def _features(square: _Square, position: Any, xp: Any = jnp) -> Any:
     """[..., A, d] Bilinear weights, over the cells' centres, of the point one cell ahead."""
     side = square.side
-    aim = xp.clip(position[..., None, :] * side - 0.5 + MOVES, 0, side - 1)
+    aim = xp.clip(position[..., None, :] * side - 0.5 + _MOVES, 0, side - 1)
     tents = xp.maximum(1 - xp.abs(aim[..., None] - xp.arange(side)), 0)
     return (tents[..., 0, :, None] * tents[..., 1, None, :]).reshape(*aim.shape[:-1], side**2)
 
 
 def _sample(square: _Square, key: Array, position: Array, action: Array) -> Array:
     draws = jax.random.uniform(key, (4,), jnp.float32)
-    aim = position * square.side - 0.5 + jnp.asarray(MOVES)[action]
+    aim = position * square.side - 0.5 + jnp.asarray(_MOVES)[action]
     # Rounding at random draws a cell with exactly the bilinear weights.
     cell = jnp.clip(jnp.floor(aim + draws[:2]), 0, square.side - 1)
     return (cell + draws[2:]) / square.side
@@ -99,3 +97,7 @@ def navigation(side: int = 4) -> Env:
         t_star=best.t_star,
         c_min=0.25,
     )
+
+
+def is_navigation(env: Env) -> bool:
+    return isinstance(env, FunctionEnv) and env._sample.func is _sample

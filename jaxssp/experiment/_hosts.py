@@ -1,0 +1,51 @@
+"""Agreement between the processes of a `jax.distributed` job. Only a few words ever pass."""
+
+import itertools
+import json
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+_ROUNDS = itertools.count()
+
+
+def on_all(action: Callable[[], Any]) -> list[Any]:
+    """Call `action` in every process, wait for all, and return their JSON answers in order.
+
+    If it raises in one process, it raises in all of them, so that none is left waiting.
+    """
+    if jax.process_count() == 1:
+        return [action()]
+    # JAX's public barriers are device collectives, which time out while a slower host still works.
+    from jax._src.distributed import global_state
+
+    client: Any = global_state.client
+    topic = f"jaxssp/{next(_ROUNDS)}"
+    failure, message = None, {}
+    try:
+        message["answer"] = action()
+    except Exception as error:
+        failure, message["error"] = error, str(error)
+    client.key_value_set(f"{topic}/{jax.process_index()}", json.dumps(message))
+    messages = [_wait(client, f"{topic}/{process}") for process in range(jax.process_count())]
+    if failure is not None:
+        raise failure
+    for process, message in enumerate(messages):
+        if "error" in message:
+            raise ValueError(f"process {process} stopped: {message['error']}")
+    return [message["answer"] for message in messages]
+
+
+def on_leader(action: Callable[[], Any]) -> Any:
+    """Call `action` in process 0, and return its answer everywhere."""
+    return on_all(action if jax.process_index() == 0 else lambda: None)[0]
+
+
+def _wait(client: Any, key: str) -> dict[str, Any]:
+    while True:  # Short waits keep Ctrl-C alive. If a process dies, JAX ends the others.
+        try:
+            return json.loads(client.blocking_key_value_get(key, 2000))
+        except jax.errors.JaxRuntimeError as error:
+            if "DEADLINE_EXCEEDED" not in str(error):
+                raise

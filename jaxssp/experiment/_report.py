@@ -1,0 +1,196 @@
+"""What an experiment found."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxssp._archive import replacing
+from jaxssp._result import CURVES, Result, curve_name, load_result
+from jaxssp._statistics import estimate
+from jaxssp.experiment import _folder
+from jaxssp.experiment._tables import as_csv, as_text
+
+CHOOSING, HELD_OUT = slice(0, None, 2), slice(1, None, 2)
+"""Even seeds choose a best setting, and odd seeds report it."""
+
+
+def titled(label: str, options: dict[str, Any]) -> str:
+    return " ".join([label, *(f"{name}={value}" for name, value in options.items())])
+
+
+def file_name(title: str, identity: Any) -> str:
+    """A name that is safe on any file system, and differs wherever `identity` does."""
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+    return f"{re.sub(r'[^A-Za-z0-9]+', '-', title)[:60].strip('-')}-{digest}".lstrip("-")
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """One problem and one agent, by label, each with one value for its options."""
+
+    problem: str
+    problem_options: dict[str, Any]
+    agent: str
+    agent_options: dict[str, Any]
+
+    @property
+    def problem_title(self) -> str:
+        return titled(self.problem, self.problem_options)
+
+    @property
+    def agent_title(self) -> str:
+        return titled(self.agent, self.agent_options)
+
+    @property
+    def folder(self) -> str:
+        """The name of its folder. The order of the options, and 1 against 1.0, do not matter."""
+        identity = json.loads(json.dumps(dataclasses.astuple(self)), parse_int=float)
+        return file_name(f"{self.problem} {self.agent}", identity)
+
+    def __hash__(self) -> int:
+        return hash(self.folder)
+
+    def __str__(self) -> str:
+        return f"{self.agent_title} on {self.problem_title}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """Each cell's result, and the tables made from them.
+
+    The tables are about the last point of the pseudo-regret, or of the cost where the optimum is
+    unknown. Intervals are Student's, at 95%. Failed seeds are counted and left out.
+    """
+
+    results: dict[Cell, Result]
+
+    def finals(self, cell: Cell) -> np.ndarray:
+        """[seeds] The final pseudo-regret or cost; NaN for a seed that failed."""
+        result = self.results[cell]
+        final = getattr(result, curve_name(result, None))[:, -1].astype(np.float64)
+        return np.where(result.status == 0, final, np.nan)
+
+    def _row(self, cell: Cell, seeds: slice = slice(None)) -> dict[str, Any]:
+        numbers = np.arange(len(self.results[cell].status))[seeds]
+        finals = self.finals(cell)[seeds]
+        known = not np.isnan(finals).all()
+        return {
+            "problem": cell.problem_title,
+            "agent": cell.agent_title,
+            "measure": curve_name(self.results[cell], None),
+            **_summary(finals),
+            "median": float(np.nanmedian(finals)) if known else np.nan,
+            "worst": float(np.nanmax(finals)) if known else np.nan,
+            "worst_seed": int(numbers[np.nanargmax(finals)]) if known else "",
+        }
+
+    def table(self) -> list[dict[str, Any]]:
+        """A row for each cell: the mean with its interval, the median and the worst seed."""
+        return [self._row(cell) for cell in self.results]
+
+    def chosen(self) -> dict[Cell, slice]:
+        """Each agent's best cell on each problem, with the seeds on which it may be reported.
+
+        The even seeds choose: fewest failures first, then the least mean. The odd seeds report,
+        since the seeds that picked a winner flatter it. A lone setting keeps all seeds.
+        """
+
+        def score(cell: Cell) -> tuple[int, float]:
+            summary = _summary(self.finals(cell)[CHOOSING])
+            return summary["failed"], summary["mean"]
+
+        groups: dict[tuple[str, str], list[Cell]] = {}
+        for cell in self.results:
+            groups.setdefault((cell.problem_title, cell.agent), []).append(cell)
+        return {min(c, key=score): HELD_OUT if len(c) > 1 else slice(None) for c in groups.values()}
+
+    def best(self) -> list[dict[str, Any]]:
+        """The rows of the `chosen` cells, on seeds that did not choose them."""
+        return [self._row(cell, seeds) for cell, seeds in self.chosen().items()]
+
+    def differences(self) -> list[dict[str, Any]]:
+        """For each two `chosen` agents on a problem, the mean of first less second, seed by seed."""
+        rows = []
+        for (first, a), (second, b) in itertools.combinations(self.chosen().items(), 2):
+            if first.problem_title == second.problem_title:
+                paired = (self.finals(first) - self.finals(second))[a if a == b else HELD_OUT]
+                names = {"first": first.agent_title, "second": second.agent_title}
+                rows.append({"problem": first.problem_title, **names, **_summary(paired)})
+        return rows
+
+    def failures(self) -> str:
+        """Which seeds of which cells failed, and why; "" if none did."""
+        causes = ((cell, result.failures()) for cell, result in self.results.items())
+        return "\n".join(f"{cell}: {line}" for cell, text in causes for line in text.splitlines())
+
+    def __repr__(self) -> str:
+        tuned = HELD_OUT in self.chosen().values()
+        sections = {
+            "All cells": as_text(self.table()),
+            "Best settings, chosen on even seeds and reported on odd ones": tuned
+            * as_text(self.best()),
+            "Paired differences, first less second": as_text(self.differences()),
+            "Failures": self.failures(),
+        }
+        return "\n\n".join(f"{title}\n{text}" for title, text in sections.items() if text)
+
+    def to_xarray(self) -> Any:
+        """An `xarray.Dataset` over cell, seed and episode. It needs the `xarray` extra.
+
+        Each label and option is a coordinate on `cell`; a problem's options start with `env_`.
+        """
+        import xarray
+
+        results = list(self.results.values())
+        blank = np.full_like(results[0].cost, np.nan)
+        data: dict[str, Any] = {}
+        for name in CURVES:
+            curves = [blank if getattr(r, name) is None else getattr(r, name) for r in results]
+            data[name] = ("cell", "seed", "episode"), np.stack(curves)
+        for name in "status", "steps", "plans":
+            data[name] = ("cell", "seed"), np.stack([getattr(r, name) for r in results])
+        labels = [
+            {"problem": cell.problem, "agent": cell.agent, **cell.agent_options}
+            | {f"env_{name}": value for name, value in cell.problem_options.items()}
+            for cell in self.results
+        ]
+        names = dict.fromkeys(itertools.chain(*labels))
+        coordinates: dict[str, Any] = {n: ("cell", [row.get(n) for row in labels]) for n in names}
+        axes = {"cell": list(map(str, self.results)), "seed": np.arange(len(blank))}
+        return xarray.Dataset(data, {**axes, "episode": results[0].episodes, **coordinates})
+
+    def write(self, folder: str | os.PathLike[str]) -> None:
+        """Write `report.txt`, the three tables as CSV, and the pictures under `plots/`."""
+        from jaxssp.experiment._pictures import draw_all
+
+        tables = {"cells": self.table(), "best": self.best(), "differences": self.differences()}
+        files = {f"{name}.csv": as_csv(rows) for name, rows in tables.items() if rows}
+        for name, text in (files | {"report.txt": f"{self!r}\n"}).items():
+            with replacing(Path(folder) / name) as file:
+                file.write(text.encode())
+        draw_all(self, Path(folder) / "plots")
+
+
+def _summary(values: np.ndarray) -> dict[str, Any]:
+    mean = estimate(values[~np.isnan(values)])
+    bounds = {"mean": float(mean.mean), "low": float(mean.low), "high": float(mean.high)}
+    return {"seeds": len(values), "failed": len(values) - mean.count, **bounds}
+
+
+def load_report(folder: str | os.PathLike[str]) -> Report:
+    """Read the folder of a finished experiment."""
+    manifest, results = _folder.read_manifest(Path(folder)), {}
+    for name, entry in manifest["cells"].items():
+        path = Path(folder) / "cells" / name / "result.npz"
+        result = load_result(path) if path.exists() else None
+        if result is None or len(result.status) != manifest["seeds"]:
+            raise ValueError(f"{entry['title']} in {folder} is not finished: run the sweep again")
+        results[Cell(**entry["cell"])] = result
+    return Report(results)

@@ -1,0 +1,6 @@
+"""Pictures of results and problems. Each function takes and returns a matplotlib Axes."""
+
+from jaxssp.plot._curves import final_regret, regret
+from jaxssp.plot._maps import policy, values, visits
+
+__all__ = ["final_regret", "policy", "regret", "values", "visits"]
