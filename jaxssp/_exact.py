@@ -25,7 +25,8 @@ def solve(env: Env) -> Solution:
 def evaluate(env: Env, policy: Any) -> np.ndarray:
     """[S] float64: the expected cost to the goal of a stationary policy.
 
-    The value is infinite in states from which the policy may never reach the goal.
+    The value is infinite in states from which the policy may never reach the goal. A policy
+    that gets there, but in over 10¹³ steps, is beyond float64 and raises ValueError.
 
     Args:
         env: A finite problem.

@@ -11,6 +11,14 @@ from scipy.sparse import linalg as sparse_linalg
 from jaxssp._tree import pytree
 
 _MAX_DENSE_SYSTEM = 4096
+MAX_HITTING_TIME = 1e13
+
+
+class TooSlow(ValueError):
+    """A policy's linear system is singular to working precision."""
+
+    def __str__(self) -> str:
+        return f"the policy takes over {MAX_HITTING_TIME:g} steps to the goal, too many for float64"
 
 
 @pytree
@@ -86,17 +94,18 @@ class Model:
         pairs = parents[:goal] - (goal + 1)
         return np.where(pairs >= 0, pairs % allowed.shape[1], -1)
 
-    def can_visit(self, allowed: np.ndarray, states: np.ndarray) -> np.ndarray:
-        """[S] bool: the allowed actions can lead from there to one of `states`."""
-        steps = csgraph.dijkstra(
-            self._graph(allowed).T, indices=np.flatnonzero(states), unweighted=True, min_only=True
+    def distances(self, allowed: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """[S]: the fewest steps in which the allowed actions can lead to one of `states`."""
+        edges = csgraph.dijkstra(
+            self._graph(allowed).T, indices=states, unweighted=True, min_only=True
         )
-        return np.isfinite(steps[: self.num_states])
+        return edges[: self.num_states] / 3
 
     def totals(self, policy: np.ndarray, proper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The expected cost and steps to the goal under `policy`, [S, A] probabilities.
 
         `proper` marks the states from which it surely ends. Both totals are infinite elsewhere.
+        Raises `TooSlow` if it takes so long that float64 cannot tell.
         """
         policy = policy * proper[:, None]
         first = self._by_state(policy) @ self.rows
@@ -107,6 +116,9 @@ class Model:
             second = self._second[:, :-1]
             leaving = self.anchors[:, -1] + second @ ~proper
             totals = per_step + first @ _absorbed(second @ first, leaving, second @ per_step)
+        times = totals[proper, 1]
+        if not ((times > 0.999) & (times < MAX_HITTING_TIME)).all():
+            raise TooSlow
         totals = np.where(proper[:, None], np.maximum(totals, 0.0), np.inf)
         return totals[:, 0], totals[:, 1]
 
@@ -118,6 +130,9 @@ def _absorbed(moves: sparse.csr_array, leaving: np.ndarray, rewards: np.ndarray)
     outflow = others.sum(axis=1) + leaving
     system = sparse.diags_array(np.where(outflow > 0, outflow, 1.0)) - others
     size = len(leaving)
-    if size <= _MAX_DENSE_SYSTEM and system.nnz > 0.02 * size**2:
-        return np.linalg.solve(system.toarray(), rewards)
-    return sparse_linalg.splu(system.tocsc()).solve(rewards)
+    try:
+        if size <= _MAX_DENSE_SYSTEM and system.nnz > 0.02 * size**2:
+            return np.linalg.solve(system.toarray(), rewards)
+        return sparse_linalg.splu(system.tocsc()).solve(rewards)
+    except (np.linalg.LinAlgError, RuntimeError):  # Both mean an exactly singular matrix.
+        raise TooSlow from None

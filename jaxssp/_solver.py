@@ -1,10 +1,11 @@
 """The exact optimum of a finite problem, by policy iteration in float64."""
 
+import contextlib
 import hashlib
 
 import numpy as np
 
-from jaxssp._model import Model
+from jaxssp._model import Model, TooSlow
 from jaxssp._tree import pytree
 
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -55,7 +56,7 @@ def solve_model(model: Model) -> Solution:
         raise ValueError(
             f"the goal cannot be reached with probability 1 from the start state {stuck[0]}"
         )
-    policy = np.where(proper, policy, model.mask.argmax(1))
+    policy = _quick_policy(model, safe, np.where(proper, policy, model.mask.argmax(1)), proper)
     policy, values, times, q_values = _improve(model, safe, policy, proper)
 
     reachable = model.reachable()
@@ -82,8 +83,8 @@ def solve_model(model: Model) -> Solution:
 def policy_values(model: Model, policy: np.ndarray) -> np.ndarray:
     """[S]: the value of `policy`, [S, A] probabilities; infinite where it may never end."""
     played = policy > 0
-    lost = model.toward_goal(played) < 0
-    return model.totals(policy, ~model.can_visit(played, lost))[0]
+    lost = np.flatnonzero(model.toward_goal(played) < 0)
+    return model.totals(policy, np.isinf(model.distances(played, lost)))[0]
 
 
 def _safe_actions(model: Model) -> tuple[np.ndarray, np.ndarray]:
@@ -95,6 +96,28 @@ def _safe_actions(model: Model) -> tuple[np.ndarray, np.ndarray]:
         if (kept == safe).all():
             return safe, policy
         safe = kept
+
+
+def _quick_policy(
+    model: Model, safe: np.ndarray, sure: np.ndarray, proper: np.ndarray
+) -> np.ndarray:
+    """A proper policy that float64 can evaluate, given the proper policy `sure`.
+
+    `sure` may get to the goal by unlikely slips alone, in 17^rows steps on a slippery grid. So
+    value iteration on the number of steps runs until its greedy policy is quick enough.
+    """
+    actions = np.arange(safe.shape[1])
+    steps = np.where(proper, model.distances(safe, np.array([model.num_states])), 0)
+    for sweeps in 4 ** np.arange(8):
+        for _ in range(sweeps):
+            ahead = np.where(safe, model.expect(steps), np.inf)
+            steps = np.where(proper, 1 + ahead.min(1), 0)
+        greedy = ahead.argmin(1)
+        policy = np.where(model.toward_goal(safe & (greedy[:, None] == actions)) < 0, sure, greedy)
+        with contextlib.suppress(TooSlow):
+            model.totals(policy[:, None] == actions, proper)
+            return policy
+    raise TooSlow
 
 
 def _improve(

@@ -54,6 +54,7 @@ def changed(array, index, value):
         ((P, C, 5), "from 0 to 4"),
         ((P, C, [0.5, 0, 0, 0, 0]), "sum to 0.5"),
         ((SQUARE, 1), "goal="),
+        ((np.full((2, 3, 3), 1 / 3), np.ones((3, 2))), "goal="),
         ((np.full((3, 3, 4), 0.25), 1), "layout"),
         (([[[1, 0]], [[1]]], 1), "ragged"),
         ((np.broadcast_to(0.0, (10**5, 2, 10**5 + 1)), 1), "limit"),

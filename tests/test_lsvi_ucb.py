@@ -9,6 +9,7 @@ from oracles import lsvi_ucb_plan, random_factors, steps_of
 import jaxssp
 from jaxssp import agents, envs
 from jaxssp._numerics import Sum
+from jaxssp.agents._ridge.base import Moments
 
 KEY = jax.random.key(0)
 
@@ -125,3 +126,12 @@ def test_a_long_float32_run_keeps_learning():
 def test_bad_settings_are_refused(env, name, options, message):
     with pytest.raises(ValueError, match=message):
         agents.make(name, env, **{"num_episodes": 10, **options})
+
+
+def test_repeated_columns_stay_accurate_in_float32():
+    features = np.tile(random_factors(0)[0].reshape(15, 3), 2)
+    targets = np.linspace(3, 6, 15)
+    gram, sums = 1e5 * features.T @ features, 1e5 * features.T @ targets
+    moments = Moments(Sum(jnp.asarray(gram), 0), Sum(jnp.asarray(sums), 0))
+    expected = features @ np.linalg.solve(gram + np.eye(6), sums)
+    np.testing.assert_allclose(features @ moments.solve(1.0)[-1], expected, atol=1e-4)

@@ -1,4 +1,5 @@
 import itertools
+import types
 from fractions import Fraction
 
 import gymnasium
@@ -135,3 +136,14 @@ def test_own_features_keep_the_optimum_and_report_their_error():
         np.testing.assert_allclose(np.linalg.norm(env.features(3), axis=1), 1, rtol=1e-6)
         np.testing.assert_array_equal(env.reference.gaps, grid.reference.gaps)
         assert envs.check_assumptions(env).linear_transitions.holds == linear
+
+
+def test_a_pit_that_pays_less_than_the_goal_is_noticed():
+    table = {0: [[(1.0, 1, -1, True)], [(1.0, 2, -100, True)]]}
+    table |= {end: [[(1.0, end, 0, True)]] * 2 for end in (1, 2)}
+    spaces = {
+        "observation_space": gymnasium.spaces.Discrete(3),
+        "action_space": gymnasium.spaces.Discrete(2),
+    }
+    with pytest.raises(ValueError, match=r"states \[2\].*holes="):
+        envs.from_gymnasium(types.SimpleNamespace(P=table, **spaces), initial=0)

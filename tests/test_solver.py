@@ -118,3 +118,18 @@ def test_evaluate_refuses_what_is_not_a_policy(env):
         jaxssp.evaluate(env, [0, 0, 7, 0, 0, 0])
     with pytest.raises(ValueError, match=r"\[6\] actions"):
         jaxssp.evaluate(env, [0, 0])
+
+
+@pytest.mark.parametrize("rows, columns, slip", [(20, 3, 0.15), (16, 16, 0.01), (30, 2, 0.9)])
+def test_a_slippery_grid_matches_value_iteration(rows, columns, slip):
+    lines = ["S".ljust(columns, "."), *["." * columns] * (rows - 2), "G".rjust(columns, ".")]
+    env, values = envs.gridworld("\n".join(lines), slip=slip), np.zeros((rows, columns))
+    for _ in range(5000):
+        edge = np.pad(values, 1, "edge")
+        ahead = np.stack([edge[:-2, 1:-1], edge[2:, 1:-1], edge[1:-1, :-2], edge[1:-1, 2:]])
+        values = 1 + ((1 - slip) * ahead + slip / 3 * (ahead.sum(0) - ahead)).min(0)
+        values[-1, -1] = 0
+    np.testing.assert_allclose(jaxssp.solve(env).values, values.ravel()[:-1], rtol=1e-9)
+    if slip < 0.5:
+        with pytest.raises(ValueError, match="too many for float64"):
+            jaxssp.evaluate(env, np.zeros(env.num_states, int))

@@ -147,6 +147,12 @@ def test_costs_times_64_give_regret_times_64():
     np.testing.assert_allclose(regret(64.0), 64 * regret(1.0), rtol=1e-6)
 
 
+def test_a_nan_in_ucbvis_plan_is_a_status():
+    env = envs.grid_3x4()
+    agent = agents.make("ucbvi", env, 50).replace(bonus_scale=np.nan)
+    assert jaxssp.run(env, agent, KEY, 50).status == Status.NOT_FINITE
+
+
 def test_too_few_slots_is_a_status():
     env = envs.grid_3x4()
     assert jaxssp.run(env, agents.make("eb-ssp", env, slots=1), KEY, 50).status == Status.SLOTS_FULL

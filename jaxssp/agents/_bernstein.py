@@ -55,6 +55,7 @@ class _UcbviMemory:
     layers: Layers  # V_{h+1} for each layer h.
     planned_visits: Array  # [A, S] int32
     doubled: Array  # [] bool: some count has doubled since the plan.
+    finite: Array  # [] bool: the plan has no NaN.
 
 
 @pytree
@@ -75,7 +76,12 @@ class Ucbvi(Learner):
         counts = Counts.empty(space, self.slots)
         layers = Layers.empty(capacity, space.num_states)
         return _UcbviMemory(
-            counts, self._model(space, counts, 1), layers, counts.visits, jnp.bool_(False)
+            counts,
+            self._model(space, counts, 1),
+            layers,
+            counts.visits,
+            jnp.bool_(False),
+            jnp.bool_(True),
         )
 
     def _model(self, space: FiniteSpace, counts: Counts, horizon: Scalar) -> Optimist:
@@ -98,7 +104,8 @@ class Ucbvi(Learner):
         model = self._model(space, counts, interval.horizon)
         last = jnp.full(space.num_states, interval.terminal_cost, float)
         layers = backward(model.backup, last, interval.horizon, interval.capacity)
-        return _UcbviMemory(counts, model, layers, counts.visits, jnp.bool_(False))
+        finite = layers.is_finite() & jnp.isfinite(model.floor).all()
+        return _UcbviMemory(counts, model, layers, counts.visits, jnp.bool_(False), finite)
 
     def act(self, space: Space, memory: _UcbviMemory, state: State, steps_left: Array) -> Array:
         q_values = memory.model.of(state).q_values(memory.layers.at(steps_left))
@@ -115,7 +122,7 @@ class Ucbvi(Learner):
         return memory, doubled | (self.replan == "interval")
 
     def status(self, memory: _UcbviMemory) -> Array:
-        return memory.counts.status()
+        return first_failure(memory.counts.status(), Status.NOT_FINITE.when(~memory.finite))
 
 
 @pytree

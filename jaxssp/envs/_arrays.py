@@ -28,7 +28,7 @@ def from_arrays(
         transitions: [S, A, S + 1] probabilities whose last column is the goal, or [S, A, S] with
             `goal`. Also [A, S, ·], a list of A sparse matrices, or one sparse [S·A, ·] matrix.
             Sparse input stays sparse. An all-zero row is an action that its state lacks.
-        costs: [S, A], or one number for every pair.
+        costs: [S, A] (with layout="ASS", also [A, S]), or one number for every pair.
         initial: A state, or [S] probabilities.
         goal: The states that end an episode. They keep their numbers, but are never visited:
             a move into one leads to state S, and their own rows and costs are ignored.
@@ -47,9 +47,11 @@ def from_arrays(
     if layout is not None:
         choice("layout", layout, _LAYOUTS)
     cost_table = _inputs.numbers("costs", costs)
-    rows, states, actions = _rows(transitions, layout, named_goal=goal is not None)
+    rows, states, actions = _rows(
+        transitions, layout, cost_table.shape, named_goal=goal is not None
+    )
     precision = _inputs.precision_of(rows, cost_table)
-    if cost_table.shape == (actions, states) != (states, actions):
+    if layout == "ASS" and cost_table.shape == (actions, states) != (states, actions):
         cost_table = cost_table.T
     if cost_table.shape not in ((), (states, actions)):
         raise ValueError(
@@ -75,7 +77,7 @@ def from_arrays(
 
 
 def _rows(
-    transitions: Any, layout: str | None, *, named_goal: bool
+    transitions: Any, layout: str | None, cost_shape: tuple[int, ...], *, named_goal: bool
 ) -> tuple[sparse.coo_array, int, int]:
     """Any accepted form of `transitions` as ([S·A, columns], S, A)."""
     if isinstance(transitions, Sequence) and any(map(sparse.issparse, transitions)):
@@ -83,6 +85,8 @@ def _rows(
             raise ValueError("the sparse matrices in transitions differ in shape")
         rows = sparse.vstack([sparse.coo_array(block) for block in transitions], format="coo")
         shape = (len(transitions), *np.shape(transitions[0]))
+        if len(transitions) != shape[1]:  # Otherwise it may as well be a matrix for each state.
+            layout = layout or ("ASS" if shape[2] - shape[1] in (0, 1) else None)
     elif sparse.issparse(transitions) and transitions.ndim == 2:
         rows, columns = sparse.coo_array(transitions), transitions.shape[1]
         states = max(columns if named_goal else columns - 1, 1)
@@ -103,7 +107,7 @@ def _rows(
             raise ValueError(f"transitions must have three axes, not shape {list(shape)}")
         rows = sparse.coo_array(table.reshape(shape[0] * shape[1], shape[2]))
 
-    layout = _layout(shape, layout, named_goal=named_goal)
+    layout = _layout(shape, layout, cost_shape, named_goal=named_goal)
     states, actions = shape[:2] if layout == "SAS" else shape[1::-1]
     _inputs.require_size("the table of costs", states, actions)
     if layout == "ASS":
@@ -112,19 +116,23 @@ def _rows(
     return rows, states, actions
 
 
-def _layout(shape: tuple[int, ...], layout: str | None, *, named_goal: bool) -> str:
-    """The one layout that `shape` allows."""
+def _layout(
+    shape: tuple[int, ...], layout: str | None, cost_shape: tuple[int, ...], *, named_goal: bool
+) -> str:
+    """The one layout that `shape` allows, or that the costs' shape singles out."""
     candidates = _LAYOUTS if layout is None else (layout,)
-    # Square tables go with named goals. Each reading is tried first where it is the usual one.
-    for goal_columns in (0, 1) if named_goal else (1, 0):
-        fits = [name for name in candidates if shape[name.index("S")] + goal_columns == shape[2]]
-        if len(fits) == 2 and shape[0] > 1:
+    sizes = {"SAS": shape[:2], "ASS": shape[1::-1]}
+    fits = [name for name in candidates if shape[2] - sizes[name][0] in (0, 1) and 0 not in shape]
+    if len(fits) == 2 and shape[:2] != (1, 1):
+        usual = [name for name in fits if shape[2] - sizes[name][0] != named_goal]
+        fits = [name for name in fits if sizes[name] == cost_shape] or usual
+        if len(fits) != 1:
             raise ValueError(
-                f"transitions has as many states as actions ({shape[0]}), which leaves its axes "
-                "open: pass layout='SAS' or layout='ASS'"
+                f"the shape {list(shape)} leaves open which axis of transitions is the state: pass "
+                "layout='SAS' or layout='ASS'"
             )
-        if fits and 0 not in shape:
-            return fits[0]
+    if fits:
+        return fits[0]
     expected = " or ".join({"SAS": "[S, A, S + 1]", "ASS": "[A, S, S + 1]"}[n] for n in candidates)
     raise ValueError(
         f"transitions must have shape {expected} (or S columns, with goal=[...]), not {list(shape)}"

@@ -135,7 +135,9 @@ def from_model(model: Model, solution: Solution | None = None) -> FiniteEnv:
     table = None if model.features is None else jnp.asarray(model.features, float)
     drawn = [model.probabilities[solution.reachable], model.initial]
     if model.anchors is not None:
-        drawn = [model.anchors[:, -1:], model.initial]
+        # A wide mixture has many small weights; only the chance of the goal must be resolved.
+        exits = (model.probabilities * model.anchors[model.targets, -1]).sum(-1)
+        drawn = [exits[solution.reachable][..., None], model.initial]
     return FiniteEnv(
         space=FiniteSpace(table, jnp.asarray(model.mask), successors),
         reference=table_reference(solution),

@@ -56,7 +56,9 @@ def from_gymnasium(
     ended = ended.astype(bool)
     if not np.isin(target, np.arange(states)).all():
         raise ValueError(f"P leads to a state outside 0 to {states - 1}")
-    falls = ended & np.isin(target, _holes(core, goal, target[ended], reward[ended]))
+    arrives = ended & (target != pair // actions)  # An end state's own loop says nothing of it.
+    arrives = arrives if arrives.any() else ended
+    falls = ended & np.isin(target, _holes(core, goal, target[arrives], reward[arrives]))
 
     needs = []
     if cost is None and reward.max() > 0:

@@ -116,7 +116,7 @@ class Report:
         return [self._row(cell, seeds) for cell, seeds in self.chosen().items()]
 
     def differences(self) -> list[dict[str, Any]]:
-        """For each two `chosen` agents on a problem, the mean of first less second, seed by seed."""
+        """For each two `chosen` agents on a problem, the mean of first less second, by seed."""
         rows = []
         for (first, a), (second, b) in itertools.combinations(self.chosen().items(), 2):
             if first.problem_title == second.problem_title:

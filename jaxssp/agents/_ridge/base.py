@@ -89,11 +89,19 @@ class Moments:
             self.costs.add(phi * step.cost, step.valid),
         )
 
-    def solve(self, regularizer: Scalar) -> tuple[Array, Array, Array, Array]:
+    def solve(self, regularizer: Scalar) -> tuple[Array, Array, Array]:
         """The fields of a `WeightFit`."""
         factor, whiten = factorize(self.gram.value, regularizer)
-        inverse = small_matmul(whiten.T, whiten)
-        return factor.T, whiten, inverse, matmul(inverse, self.costs.value)
+        return factor.T, whiten, solve(whiten, self.costs.value[:, None])[:, 0]
+
+
+def solve(whiten: Array, sums: Array) -> Array:
+    """Λ⁻¹ `sums`, in two steps.
+
+    Where features repeat a column, Λ⁻¹ has entries near 1 that must cancel against sums of size t.
+    Forming it would let their rounding outgrow the bonus.
+    """
+    return small_matmul(whiten.T, small_matmul(whiten, sums))
 
 
 @pytree
@@ -102,7 +110,6 @@ class WeightFit(Fit):
 
     root: Array  # [d, d] Lᵀ
     whiten: Array  # [d, d] L⁻¹
-    inverse: Array  # [d, d] Λ⁻¹
     offset: Array  # [d] w for V = 0.
 
     def predict(self, space: Any, parameters: Array, state: State) -> Array:

@@ -22,6 +22,7 @@ from jaxssp.agents._ridge.base import (
     Statistics,
     WeightFit,
     clipped_minimum,
+    solve,
     widths_of,
 )
 from jaxssp.envs._base import Space, State
@@ -88,8 +89,8 @@ class BufferedRidge(Statistics):
         return dataclasses.replace(self, steps=steps)
 
     def fit(self, space: Space, regularizer: Scalar) -> BufferedFit:
-        root, whiten, inverse, offset = self.moments.solve(regularizer)
-        return BufferedFit(root, whiten, inverse, offset, matmul(inverse, self.onward.value))
+        root, whiten, offset = self.moments.solve(regularizer)
+        return BufferedFit(root, whiten, offset, solve(whiten, self.onward.value[:, None])[:, 0])
 
     def _over_blocks(self, visit: Callable[[Array, T], T], carry: T) -> T:
         return while_any_lane(
@@ -107,7 +108,7 @@ class BufferedRidge(Statistics):
         def prepare(block: Array, tables: tuple[Array, Array]) -> tuple[Array, Array]:
             widths = widths_of(fit.whiten, features(block)).reshape(shape)
             return (
-                tables[0].at[block].set(matmul(fit.inverse, steps.taken[block])),
+                tables[0].at[block].set(solve(fit.whiten, steps.taken[block])),
                 tables[1].at[block].set(jnp.where(steps.masks[block], bonus * widths, -jnp.inf)),
             )
 

@@ -5,7 +5,7 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._numerics import Sum, fold, matmul, repeated_product, small_matmul
+from jaxssp._numerics import Sum, fold, matmul, repeated_product
 from jaxssp._tree import Scalar, pytree
 from jaxssp.agents._base import Transition
 from jaxssp.agents._ridge.base import (
@@ -14,6 +14,7 @@ from jaxssp.agents._ridge.base import (
     Statistics,
     WeightFit,
     clipped_minimum,
+    solve,
     widths_of,
 )
 from jaxssp.envs._base import FiniteSpace, State
@@ -57,10 +58,10 @@ class DenseRidge(Statistics):
         return DenseRidge(self.moments.add(phi, step), arrivals)
 
     def fit(self, space: FiniteSpace, regularizer: Scalar) -> DenseFit:
-        root, whiten, inverse, offset = self.moments.solve(regularizer)
-        gain = small_matmul(inverse, self.arrivals.value.T)
+        root, whiten, offset = self.moments.solve(regularizer)
+        gain = solve(whiten, self.arrivals.value.T)
         widths = widths_of(whiten, by_coordinate(space)).reshape(space.num_actions, -1)
-        return DenseFit(root, whiten, inverse, offset, gain, widths)
+        return DenseFit(root, whiten, offset, gain, widths)
 
     def backup(self, space: FiniteSpace, fit: DenseFit, bonus: Scalar, ceiling: Scalar) -> Backup:
         features, propagate = by_coordinate(space), repeated_product(fit.gain)
