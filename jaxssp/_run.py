@@ -96,7 +96,7 @@ def make_job(
     tables = isinstance(env, FiniteEnv) and isinstance(reference, TableReference)
     if tables and reference.gaps.shape != env.costs.shape:  # type: ignore[attr-defined]
         raise ValueError(f"the reference has shape {reference.gaps.shape}, but env is {env}")
-    env.warn_if_inexact()
+    env._warn_if_inexact()
     reference = env.reference if reference is None else reference
     return Job(env, agent, reference, points, max_steps), trajectory_steps  # type: ignore[arg-type]
 
@@ -113,7 +113,7 @@ def describe(job: Job) -> Settings:
     agent = job.agent.settings()
     settings = Settings(agent=agent.pop("name"))
     settings.update({name: value for name, value in agent.items() if not np.ndim(value)})
-    settings.update(job.env.describe(), num_episodes=int(job.points[-1]), max_steps=job.max_steps)
+    settings.update(job.env._sizes(), num_episodes=int(job.points[-1]), max_steps=job.max_steps)
     settings.update(dtype=jnp.result_type(float).name)
     return settings
 

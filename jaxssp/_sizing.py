@@ -63,7 +63,7 @@ def size(
     The default width ignores the number of seeds and of cores, so that they change no result.
     """
     shapes = state_shapes(job, trajectory_steps)
-    workspace = job.env.space.planning_size * shapes.curves.dtype.itemsize
+    workspace = job.env.space._planning_size * shapes.curves.dtype.itemsize
     seed_bytes = _STATE_COPIES * num_bytes(shapes) + _WORKSPACE_COPIES * workspace
     if own_problems:
         seed_bytes += _STATE_COPIES * num_bytes(job.env)
@@ -82,7 +82,7 @@ def size(
     room = (limit - result_bytes) / len(devices) if on_cpu else limit
 
     if tile_width is None:
-        cached = min(_CPU_CACHE_NUMBERS / job.env.space.planning_size, job.agent.max_cpu_lanes)
+        cached = min(_CPU_CACHE_NUMBERS / job.env.space._planning_size, job.agent.max_cpu_lanes)
         lanes = min(cached if on_cpu else _ACCELERATOR_LANES, room / seed_bytes)
         tile_width = 1 << max(int(lanes).bit_length() - 1, 0)
     width = integer("tile_width", tile_width)

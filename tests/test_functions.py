@@ -127,4 +127,15 @@ def test_built_in_agents_conform_on_a_problem_with_missing_actions(name):
         [[0.2, 0, 0.8], [0, 0, 0], [0, 1, 0]],
     ]
     env = envs.from_arrays(transitions, [[0, 3, 1], [2, 0, 1]], layout="SAS")
-    assert jaxssp.check_agent(agents.make(name, env, 100), env) is None
+    agent = agents.make(name, env, 100)
+    assert jaxssp.check_agent(agent, env) is None
+
+    memory = jaxssp.run(env, agent, KEY, 500, max_steps=500, record=1).agent_state
+    if name == "psrl":
+        with pytest.raises(NotImplementedError, match="psrl keeps no Q-values"):
+            agent.q_values(env.space, memory, 0)
+        return
+    q_values = np.array([agent.q_values(env.space, memory, state) for state in range(2)])
+    np.testing.assert_array_equal(np.isinf(q_values), ~np.asarray(env.space.mask))
+    best = jaxssp.solve(env).initial_value
+    assert best / 2 < q_values[0].min() < best  # Optimistic, and in the problem's own units.

@@ -69,7 +69,7 @@ def test_the_run_follows_the_outer_loop_and_the_set_matches_the_raw_history(x64)
         assert result.diagnostics[f"{name}_updates"] == causes.count(name)
     assert result.diagnostics["final_bound"] == bound > 1
 
-    omega = AGENT.confidence_set(env.space, result.agent_state, 2.0)
+    omega = AGENT._confidence_set(env.space, result.agent_state, 2.0)
     points = np.random.default_rng(0).normal(2, 3, (20, 3))
     at = omega.evaluate(points)
     for i, point in enumerate(points):
@@ -94,14 +94,14 @@ def test_the_grid_solver_equals_brute_force(x64):
     env = envs.from_factors(features, theta, mu)
     run = jaxssp.run(env, agents.uniform(), KEY, 40, record=jaxssp.Record(steps=400))
     history, agent = steps_of(run.trajectory), agents.horizon_free(solver="grid", resolution=0.2)
-    omega = agent.confidence_set(env.space, memory_of(agent, env, history), 2.0)
+    omega = agent._confidence_set(env.space, memory_of(agent, env, history), 2.0)
     rays, iota, inside = np.asarray(omega.rays), float(omega.iota), []
     for point in itertools.product(np.arange(-25, 26) * 0.4, repeat=2):
         total, allowed = literal_sides(features, history, rays, np.array(point), 2.0, iota)
         if np.hypot(*point) <= 6 * 2**0.5 and (np.abs(total) <= allowed).all():
             inside.append(point)
     best = min(inside, key=lambda point: (features[1] @ point).min())
-    np.testing.assert_allclose(jax.jit(agent.search)(omega, 1, jnp.zeros(2)).weights, best)
+    np.testing.assert_allclose(jax.jit(agent._search)(omega, 1, jnp.zeros(2)).weights, best)
 
 
 def test_the_set_holds_the_truth_and_the_gradient_solver_matches_the_grid():
@@ -113,8 +113,8 @@ def test_the_set_holds_the_truth_and_the_gradient_solver_matches_the_grid():
 
     @jax.jit
     def judge(memory, state):
-        omega = AGENT.confidence_set(env.space, memory, 3.0)
-        found = [agent.search(omega, state, jnp.zeros(2)) for agent in (AGENT, grid)]
+        omega = AGENT._confidence_set(env.space, memory, 3.0)
+        found = [agent._search(omega, state, jnp.zeros(2)) for agent in (AGENT, grid)]
         return omega.violation(jnp.array([truth, 0 * truth, 2 * truth])), *found
 
     for trial in range(20):
@@ -153,7 +153,7 @@ def test_lasting_infeasibility_sets_a_status_and_never_doubles(env):
 def test_the_theoretical_set_has_its_iota(env):
     agent = agents.make("horizon-free", env, 100, confidence="theory")
     epsilon = jaxssp.solve(env).c_min / (150 * 27 * 100)
-    iota = jax.jit(lambda: agent.confidence_set(env.space, agent.init(env.space), 2.0).iota)()
+    iota = jax.jit(lambda: agent._confidence_set(env.space, agent.init(env.space), 2.0).iota)()
     assert iota == pytest.approx(2**11 * 3 * np.log(48 * 3 * 2 / (epsilon * 0.05)), rel=1e-5)
 
 

@@ -108,6 +108,13 @@ class Agent(Configured, abc.ABC):
         """Numbers to report for each seed."""
         return {}
 
+    def q_values(self, space: Space, memory: Memory, state: State) -> Array:
+        """[A] The estimates of Q*(state, ·) on which the current plan acts, for agents with any.
+
+        They include the bonus and are not clipped. Those of unavailable actions are infinite.
+        """
+        raise NotImplementedError(f"{self.settings()['name']} keeps no Q-values")
+
     def policy(self, space: Space, memory: Memory, states: State = None) -> Array:
         """The action that a fresh plan on all the data would take first, in each of `states`.
 

@@ -107,8 +107,13 @@ class Ucbvi(Learner):
         finite = layers.is_finite() & jnp.isfinite(model.floor).all()
         return _UcbviMemory(counts, model, layers, counts.visits, jnp.bool_(False), finite)
 
+    def q_values(
+        self, space: Space, memory: _UcbviMemory, state: State, steps_left: Array
+    ) -> Array:
+        return memory.model.of(state).q_values(memory.layers.at(steps_left))
+
     def act(self, space: Space, memory: _UcbviMemory, state: State, steps_left: Array) -> Array:
-        q_values = memory.model.of(state).q_values(memory.layers.at(steps_left))
+        q_values = self.q_values(space, memory, state, steps_left)
         return least_index(q_values, space.action_mask(state))
 
     def observe(
@@ -195,8 +200,11 @@ class EbSsp(Agent):
         )
         return _EbSspMemory(memory.counts, model.q_values(last[1]), plans, status)
 
+    def q_values(self, space: Space, memory: _EbSspMemory, state: State) -> Array:
+        return memory.q_values[:, state]
+
     def act(self, space: Space, memory: _EbSspMemory, key: Array, state: State) -> Array:
-        return least_index(memory.q_values[:, state], space.action_mask(state))
+        return least_index(self.q_values(space, memory, state), space.action_mask(state))
 
     def observe(
         self, space: Space, memory: _EbSspMemory, step: Transition

@@ -98,7 +98,7 @@ class HorizonFree(Agent):
             )
         return space
 
-    def confidence_set(self, space: Space, memory: _Memory, bound: Scalar) -> ConfidenceSet:
+    def _confidence_set(self, space: Space, memory: _Memory, bound: Scalar) -> ConfidenceSet:
         """Ω(·, `bound`) for the history in `memory`, in units of the cost scale."""
         space = require_finite(space, self.name)
         rays = directions(space, memory.history, self.max_pairs)
@@ -114,7 +114,7 @@ class HorizonFree(Agent):
             iota = 2**11 * dim * jnp.log(events)
         return omega.sized(bound, self.bonus_scale * iota, self.radius * math.sqrt(dim) * bound)
 
-    def search(self, omega: ConfidenceSet, state: State, previous: Array) -> Candidate:
+    def _search(self, omega: ConfidenceSet, state: State, previous: Array) -> Candidate:
         """The solver's answer to argmin over w in `omega` of V_w(state)."""
         if self.solver == "grid":
             side = net_side(len(previous), self.radius, self.resolution)
@@ -128,7 +128,7 @@ class HorizonFree(Agent):
 
         def attempt(carry: tuple[Array, Array, Candidate]) -> tuple[Array, Array, Candidate]:
             searching, bound, _ = carry
-            found = self.search(self._sized(omega, bound), state, memory.weights)
+            found = self._search(self._sized(omega, bound), state, memory.weights)
             # Only a point of the set is evidence that B is too small.
             too_small = (found.violation <= 0) & (found.value > bound) & (bound < _MAX_BOUND)
             return select(searching, (too_small, jnp.where(too_small, 2, 1) * bound, found), carry)
@@ -155,19 +155,22 @@ class HorizonFree(Agent):
             worst_violation=jnp.maximum(memory.worst_violation, found.violation),
         )
 
-    def _q_values(self, space: Space, memory: _Memory, state: State) -> Array:
+    def q_values(self, space: Space, memory: _Memory, state: State) -> Array:
+        return self.cost_scale * self._unit_q_values(space, memory, state)
+
+    def _unit_q_values(self, space: Space, memory: _Memory, state: State) -> Array:
         q_values = fold(jnp.add, (space.features(state) * memory.weights).T)
         return jnp.where(space.action_mask(state), q_values, jnp.inf)
 
     def act(self, space: Space, memory: _Memory, key: Array, state: State) -> Array:
-        return least_index(self._q_values(space, memory, state), space.action_mask(state))
+        return least_index(self._unit_q_values(space, memory, state), space.action_mask(state))
 
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         phi = space.features(step.state)[step.action]
         room = memory.room.add(-_information(fold(jnp.add, phi[:, None] * memory.rays)), step.valid)
         new_episode = step.at_goal & (self.replan == "episode")
         doubled = fold(jnp.minimum, room.value) < 0
-        upcoming = fold(jnp.minimum, self._q_values(space, memory, step.upcoming))
+        upcoming = fold(jnp.minimum, self._unit_q_values(space, memory, step.upcoming))
         cause = jnp.where(new_episode, 0, jnp.where(doubled, 1, 2)).astype(jnp.int32)
         memory = dataclasses.replace(
             memory,

@@ -78,9 +78,9 @@ class LsviUcb(Learner):
         return self.bonus_scale * self.theory_constant * dim * ceiling * root
 
     def q_values(self, space: Space, memory: _Memory, state: State, steps_left: Array) -> Array:
-        """[A] The optimistic Q_h(state, ·) of the current plan, before clipping."""
         prediction = memory.fit.predict(space, memory.layers.at(steps_left), state)
-        return prediction - memory.bonus * memory.fit.width(space, state)
+        q_values = prediction - memory.bonus * memory.fit.width(space, state)
+        return jnp.where(space.action_mask(state), q_values, jnp.inf)
 
     def act(self, space: Space, memory: _Memory, state: State, steps_left: Array) -> Array:
         q_values = self.q_values(space, memory, state, steps_left)

@@ -116,11 +116,14 @@ class Oafp(Agent):
             grid_misses=memory.grid_misses + missed,
         )
 
-    def act(self, space: Space, memory: _Memory, key: Array, state: State) -> Array:
+    def q_values(self, space: Space, memory: _Memory, state: State) -> Array:
         fit, point = memory.fit, memory.point
         prediction = jnp.where(point.is_zero, 0, fit.predict(space, point.parameters, state))
         q_values = prediction - memory.alpha * fit.width(space, state)
-        return least_index(q_values, space.action_mask(state))
+        return jnp.where(space.action_mask(state), q_values, jnp.inf)
+
+    def act(self, space: Space, memory: _Memory, key: Array, state: State) -> Array:
+        return least_index(self.q_values(space, memory, state), space.action_mask(state))
 
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         width = memory.fit.width(space, step.state)[step.action]

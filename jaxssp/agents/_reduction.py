@@ -49,6 +49,10 @@ class Learner(Configured, abc.ABC):
     def observe(self, space: Space, memory: Memory, step: Transition) -> tuple[Memory, Array]:
         """Record a step, and say whether the next interval needs a new plan."""
 
+    def q_values(self, space: Space, memory: Memory, state: State, steps_left: Array) -> Array:
+        """As `Agent.q_values`, in one layer."""
+        raise NotImplementedError(f"{type(self).__name__} keeps no Q-values")
+
     def status(self, memory: Memory) -> Array:
         """As `Agent.status`."""
         return jnp.int32(0)
@@ -91,8 +95,13 @@ class FiniteHorizon(Agent):
         return dataclasses.replace(memory, learner=learner, layer=jnp.int32(0))
 
     def act(self, space: Space, memory: _Clock, key: Array, state: State) -> Array:
-        steps_left = jnp.asarray(self.horizon, jnp.int32) - memory.layer
-        return self.learner.act(space, memory.learner, state, steps_left)
+        return self.learner.act(space, memory.learner, state, self._steps_left(memory))
+
+    def q_values(self, space: Space, memory: _Clock, state: State) -> Array:
+        return self.learner.q_values(space, memory.learner, state, self._steps_left(memory))
+
+    def _steps_left(self, memory: _Clock) -> Array:
+        return jnp.asarray(self.horizon, jnp.int32) - memory.layer
 
     def observe(self, space: Space, memory: _Clock, step: Transition) -> tuple[_Clock, Array]:
         learner, stale = self.learner.observe(space, memory.learner, step)

@@ -33,7 +33,7 @@ class Space(abc.ABC):
         """[A] bool: the action is available."""
 
     @property
-    def planning_size(self) -> int:
+    def _planning_size(self) -> int:
         """Roughly how many numbers a pass over all states touches. It sizes a sweep's tiles."""
         return 1024 * self.num_actions * self.dim
 
@@ -59,7 +59,7 @@ class FiniteSpace(Space):
         return self.num_states * self.num_actions if self.table is None else self.table.shape[-1]
 
     @property
-    def planning_size(self) -> int:
+    def _planning_size(self) -> int:
         per_pair = 8 * self.max_successors if self.table is None else self.dim
         return self.num_states * self.num_actions * per_pair
 
@@ -147,9 +147,9 @@ class Env(abc.ABC):
         """
         return {}
 
-    def warn_if_inexact(self) -> None:  # noqa: B027
+    def _warn_if_inexact(self) -> None:  # noqa: B027
         """Warn if simulating this problem is known to differ from its definition."""
 
-    def describe(self) -> dict[str, Any]:
+    def _sizes(self) -> dict[str, Any]:
         """The sizes that a result records."""
         return {"num_actions": self.num_actions, "dim": self.dim}

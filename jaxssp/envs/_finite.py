@@ -57,7 +57,7 @@ class FiniteEnv(Env):
         The goal absorbs at no cost. An action that the state lacks stays put and costs NaN.
         """
         chex.assert_rank([state, action, self.costs], [0, 0, 2])
-        self.warn_if_inexact()
+        self._warn_if_inexact()
         goal = self.num_states
         slot = inverse_cdf(self._cdf, (state, action), key)
         target = self._targets[state, action, slot]
@@ -82,7 +82,7 @@ class FiniteEnv(Env):
             "dead_end": int(dead_ends[0]) if dead_ends.size else None,
         }
 
-    def warn_if_inexact(self) -> None:
+    def _warn_if_inexact(self) -> None:
         if self._has_rare_outcome:
             warnings.warn(
                 "this problem has a probability near the sampler's resolution of 2^-23: it is "
@@ -91,11 +91,11 @@ class FiniteEnv(Env):
                 stacklevel=1,
             )
 
-    def describe(self) -> dict[str, Any]:
-        return {"num_states": self.num_states, **super().describe()}
+    def _sizes(self) -> dict[str, Any]:
+        return {"num_states": self.num_states, **super()._sizes()}
 
     def __repr__(self) -> str:
-        parts = [f"{name}={size}" for name, size in self.describe().items()]
+        parts = [f"{name}={size}" for name, size in self._sizes().items()]
         if self.space.table is None:
             parts.append("one-hot")
         if self.batch_shape:

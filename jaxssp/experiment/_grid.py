@@ -46,7 +46,7 @@ class Recipe:
         """What the cell's result records, as JSON values."""
         found = describe(self.job)
         if self.problem.per_seed:  # The constants differ from seed to seed.
-            shared = "agent", "num_episodes", "max_steps", "dtype", *self.job.env.describe()
+            shared = "agent", "num_episodes", "max_steps", "dtype", *self.job.env._sizes()
             found = type(found)({name: found[name] for name in shared} | self.agent.options)
         found.pop("max_horizon", None)  # It follows the rest of the grid, and changes no result.
         found.update(env=self.cell.problem, per_seed=self.problem.per_seed)
