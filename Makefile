@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark reproduce notebooks
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxssp run --env random-linear --agent lsvi-ucb --seeds 1024 --episodes 1000 --out out/demo
@@ -16,7 +16,13 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 
 benchmark: $(VENV)/.installed
-	$(BIN)/python scripts/benchmark.py
+	$(BIN)/python scripts/benchmark.py $(ARGS)
+
+reproduce: $(VENV)/.installed
+	$(BIN)/python scripts/reproduce.py $(ARGS)
+
+notebooks: $(VENV)/.installed
+	$(BIN)/jupyter execute $(ARGS) notebooks/*.ipynb
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -46,7 +46,7 @@ def test_the_square_is_drawn_with_its_start_at_the_bottom_left(ax):
     env = envs.navigation()
     values = picture(plot.values(env, ax))
     assert np.isnan(values[:6, -6:]).all() and np.isnan(values).sum() == 36
-    assert values[-3, 2] == pytest.approx(env.reference.initial_value, abs=0.01)
+    assert values[-3, 2] == pytest.approx(float(env.reference.initial_value), abs=0.01)
     record = jaxssp.Record(steps=1)
     result = jaxssp.run(env, agents.make("optimal", env), jax.random.key(0), 1, record=record)
     assert np.argwhere(picture(plot.visits(env, result, ax)) > 0).tolist() == [[21, 2]]

@@ -56,14 +56,16 @@ def _plane(env: Env) -> _Plane:
     return _Plane(~goal, goal, points[~goal], q_values.min(1), q_values.argmin(1), locate)
 
 
-def _draw(plane: _Plane, numbers: np.ndarray | None, ax: Axes | None, label: str) -> Axes:
+def _draw(
+    plane: _Plane, numbers: np.ndarray | None, ax: Axes | None, label: str, scale: str = "linear"
+) -> Axes:
     ax = axes(ax)
     ground = np.where(plane.goal, 0.0, np.where(plane.shown, 0.1, 0.8))
     ax.imshow(ground, cmap="Greys", vmin=0, vmax=1)
     if numbers is not None:
         image = np.full(plane.shown.shape, np.nan)
         image[plane.shown] = numbers
-        ax.figure.colorbar(ax.imshow(image), ax=ax, shrink=0.7)
+        ax.figure.colorbar(ax.imshow(image, norm=scale), ax=ax, shrink=0.7)
     rows, columns = np.nonzero(plane.goal)
     ax.scatter(columns, rows, marker="*", color="tab:red", s=min(200, 1000 / len(ground)))
     ax.set(xticks=[], yticks=[], title=label)
@@ -99,10 +101,10 @@ def policy(
 
 
 def visits(env: Env, result: Result, ax: Axes | None = None) -> Axes:
-    """Draw how often each place was visited in the trajectories of `result`."""
+    """Draw how often each place was visited in the trajectories of `result`, on a log scale."""
     plane, steps = _plane(env), result.trajectory
     if steps is None:
         raise ValueError("this result has no trajectory: run with record=Record(steps=...)")
     places = plane.locate(np.asarray(steps.state)[np.asarray(steps.valid)])
     counts = np.bincount(places, minlength=plane.shown.size).reshape(plane.shown.shape)
-    return _draw(plane, counts[plane.shown], ax, "visits")
+    return _draw(plane, counts[plane.shown], ax, "visits", "log")
