@@ -34,15 +34,11 @@ def study(figure: Figure, budget: Budget) -> list[Finding]:
         "lower-bound at the default bonus": regret(instances[1], 1.0),
     }
 
-    def growth(mean: np.ndarray) -> float:
-        """What the last eightfold growth of K added, as a share of what the one before it did."""
-        return (mean[-1] - mean[-4]) / (mean[-4] - mean[-7])
-
     findings = []
     for label, curve in curves.items():
         tools.draw(over_time, points, tools.bootstrap(curve), label)
-        quantity = f"Growth ratio, {label}"
-        findings.append(Finding(quantity, "1 (√K: 2.83)", *tools.bootstrap(curve, growth)))
+        late = tools.bootstrap(curve[-4:], tools.slope(points[-4:]))
+        findings.append(Finding(f"Slope from K / 8 to K, {label}", "about 0.1", *late))
     episodes = np.geomspace(points[0], points[-1], 200)
     lowest = min(tools.cheapest_regret(env) for env in (detour, instances[1]))
     tools.draw_control(over_time, episodes, lowest * episodes)
