@@ -38,7 +38,7 @@ def main(
     out.mkdir(parents=True, exist_ok=True)
     tables = []
     for name in studies:
-        started, figure = time.perf_counter(), Figure((13, 4), layout="constrained")
+        started, figure = time.perf_counter(), Figure((13, 4.8), layout="constrained")
         tables.append(f"## {name}\n\n{as_markdown(STUDIES[name](figure, Budget(quick)))}\n")
         if quick:
             figure.suptitle("Quick mode: too small to show anything")

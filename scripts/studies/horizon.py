@@ -9,7 +9,7 @@ from studies import tools
 from studies.tools import Budget, Finding
 
 SLOWNESS = [1, 4, 16, 64]
-SCALES = [2.0**n for n in range(1, -8, -1)]
+SCALES = [2.0**n for n in range(0, -10, -1)]
 EXPECTED = {"horizon-free": "0", "lsvi-ucb": "at most 0.5", "oafp": "above 0"}
 
 

@@ -166,7 +166,9 @@ def draw_guide(ax: Axes, x: Any, y: Any, label: str) -> None:
 def finish(ax: Axes, title: str, xlabel: str, ylabel: str, *, yscale: str = "log") -> None:
     ax.set(title=title, xlabel=xlabel, ylabel=ylabel, xscale="log", yscale=yscale)
     ax.grid(alpha=0.3)
-    ax.legend(fontsize="small")
+    ax.legend(
+        fontsize="small", ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.16), frameon=False
+    )
 
 
 def label_ticks(ax: Axes, x: Sequence[float]) -> None:
