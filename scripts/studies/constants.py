@@ -2,6 +2,9 @@
 
 A plan is optimistic if its value at the start state is at most V* there. That is the property
 that every proof rests on. The plans that are judged are those that open an episode.
+
+Each seed has a problem of its own. An agent that never learns keeps to one policy, and on a single
+problem that policy may happen to be the best.
 """
 
 from typing import Any
@@ -27,8 +30,9 @@ def read(env: Any, agent: agents.Agent, result: Any) -> Any:
 
 def study(figure: Figure, budget: Budget) -> list[Finding]:
     over_time, shares, regrets = figure.subplots(1, 3)
-    env, episodes = envs.detour(3), budget.episodes(1000)
-    points, control = np.arange(1, episodes + 1), tools.cheapest_regret(env)
+    problems, episodes = [envs.detour(seed) for seed in range(budget.seeds)], budget.episodes(400)
+    env, points = envs.stack(problems), np.arange(1, episodes + 1)
+    control = np.mean([tools.cheapest_regret(problem) for problem in problems])
 
     def measure(name: str, **options: Any) -> tuple[np.ndarray, np.ndarray]:
         """[seeds] The percentage of optimistic plans, and [episodes, seeds] the regret."""
@@ -48,7 +52,7 @@ def study(figure: Figure, budget: Budget) -> list[Finding]:
                 Finding(f"Regret, {who}", "", *tools.bootstrap(regret[-1])),
             ]
     tools.draw_control(over_time, points, control * points)
-    tools.finish(over_time, "detour", "episodes K", "pseudo-regret")
+    tools.finish(over_time, f"{len(problems)} detour problems", "episodes K", "pseudo-regret")
 
     scales = budget.values(SCALES)
     runs = [measure("lsvi-ucb", bonus_scale=scale) for scale in scales]

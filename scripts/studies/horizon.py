@@ -25,9 +25,9 @@ def best_scale(env: envs.Env, name: str, episodes: int, budget: Budget) -> float
 
 def study(figure: Figure, budget: Budget) -> list[Finding]:
     over_t_star, over_time, over_scales = figure.subplots(1, 3)
-    episodes = budget.episodes(1000)
+    episodes = budget.episodes(600)
     points = np.unique(np.geomspace(8, episodes, 15).round().astype(int)).tolist()
-    problems = [envs.detour(3, slowness=slowness) for slowness in budget.values(SLOWNESS)]
+    problems = [envs.detour(0, slowness=slowness) for slowness in budget.values(SLOWNESS)]
     t_stars = [jaxssp.solve(env).t_star for env in problems]
 
     lines = {name: (name, [1.0] * len(problems)) for name in EXPECTED}

@@ -20,7 +20,7 @@ SCALE = 2.0
 
 def study(figure: Figure, budget: Budget) -> list[Finding]:
     over_time, over_gaps = figure.subplots(1, 2)
-    points = [budget.episodes(128_000) // 2**n for n in range(6 if budget.quick else 11, -1, -1)]
+    points = [budget.episodes(64_000) // 2**n for n in range(6 if budget.quick else 10, -1, -1)]
     instances = [envs.lower_bound(delta=delta) for delta in budget.values(DELTAS)]
 
     def regret(env: envs.Env, scale: float = SCALE) -> np.ndarray:

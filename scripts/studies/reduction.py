@@ -43,6 +43,8 @@ def study(figure: Figure, budget: Budget) -> list[Finding]:
     tools.finish(over_time, f"detour, T* = {t_star:.1f}", "episodes K", label, yscale="symlog")
     tools.finish(over_horizon, title, "horizon H", label, yscale="symlog")
     tools.finish(regrets, title, "horizon H", "pseudo-regret")
+    for ax in over_time, over_horizon:
+        ax.set_ylim(bottom=0)
     for ax in over_horizon, regrets:
         tools.label_ticks(ax, horizons)
 

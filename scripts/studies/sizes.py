@@ -12,7 +12,7 @@ from studies import tools
 from studies.tools import Budget, Finding
 
 SHARES = [0.4, 0.2, 0.1, 0.05, 0.025]  # Δ B*
-DIMS, B_STARS, STATES = [3, 4, 6, 9], [2, 4, 8, 16], [8, 32, 128]
+DIMS, B_STARS, STATES = [3, 4, 6, 8], [2, 4, 8, 16], [4, 8, 16, 32]
 LINEAR: dict[str, dict[str, Any]] = {
     "lsvi-ucb": {},
     "oafp": {},
@@ -40,7 +40,7 @@ def worst_case(
     budget: Budget,
 ) -> Finding:
     """LSVI-UCB on the worst lower-bound instance with each (d, B*) = `shape(value)`."""
-    episodes, shapes = budget.episodes(8000), [shape(value) for value in values]
+    episodes, shapes = budget.episodes(4000), [shape(value) for value in values]
     problems = [
         [envs.lower_bound(dim=dim, b_star=b_star, delta=share / b_star) for dim, b_star in shapes]
         for share in budget.values(SHARES)

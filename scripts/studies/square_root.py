@@ -30,7 +30,7 @@ PANELS: dict[int, dict[str, tuple[str, dict[str, Any], str]]] = {
 
 
 def study(figure: Figure, budget: Budget) -> list[Finding]:
-    points = [budget.episodes(64_000) // 2**n for n in range(6, -1, -1)]
+    points = [budget.episodes(32_000) // 2**n for n in range(6, -1, -1)]
     findings = []
     for ax, (dim, contenders) in zip(figure.subplots(1, 2), PANELS.items(), strict=True):
         problems = [envs.lower_bound(dim=dim, delta=delta) for delta in budget.values(DELTAS)]

@@ -104,7 +104,7 @@ def _watch(
     episodes: int,
     seeds: int,
 ) -> tuple[Any, jax.Array]:
-    def one(seed: jax.Array) -> tuple[Any, jax.Array]:
+    def one(env: envs.Env, agent: agents.Agent, seed: jax.Array) -> tuple[Any, jax.Array]:
         key = jax.random.fold_in(jax.random.key(REPORTING), seed)
 
         def leg(state: jaxssp.RunState, _: None) -> tuple[Any, Any]:
@@ -113,13 +113,17 @@ def _watch(
 
         return jax.lax.scan(leg, jaxssp.init(env, agent, key), length=stops)[1]
 
-    return jax.vmap(one, out_axes=1)(jax.numpy.arange(seeds))
+    axis = 0 if env.batch_shape else None
+    return jax.vmap(one, (axis, axis, 0), out_axes=1)(env, agent, jax.numpy.arange(seeds))
 
 
 def watch(
     env: envs.Env, agent: agents.Agent, read: Reader, stops: int, episodes: int, budget: Budget
 ) -> Any:
-    """[stops, seeds] What `read` finds when each run is stopped after every `episodes`."""
+    """[stops, seeds] What `read` finds when each run is stopped after every `episodes`.
+
+    A stack of problems, with its stack of agents, gives each seed its own.
+    """
     readings, status = jax.device_get(_watch(env, agent, read, stops, episodes, budget.seeds))
     if status.any():
         raise RuntimeError(jaxssp.Status(status.max()).message)
