@@ -14,11 +14,14 @@ from jaxssp.envs._base import FiniteSpace
 
 @pytree
 class Counts:
-    """What each pair has cost and where it has led, in K slots a pair. States are the last axis."""
+    """What each pair has cost and where it has led, in K slots a pair. States are the last axis.
+
+    With a slot for every state, slot k is kept for state k, so that planning needs no gather.
+    """
 
     visits: Array  # [A, S] int32
     costs: Sum  # [A, S]
-    successors: Array  # [K, A, S] int32: the next states seen, in order. The goal needs no slot.
+    successors: Array  # [K, A, S] int32: the next states seen. The goal needs no slot.
     arrivals: Array  # [K, A, S] int32: how often each was seen; 0 in a free slot.
     overflowed: Array  # [] bool
 
@@ -31,8 +34,11 @@ class Counts:
 
     def add(self, step: Transition) -> "Counts":
         pair = step.action, step.state
-        # Slots fill from the front, so the first that fits is the match if there is one.
-        fits = (self.successors[:, *pair] == step.next_state) | (self.arrivals[:, *pair] == 0)
+        slots, _, states = self.arrivals.shape
+        if slots == states:
+            fits = jnp.arange(slots) == step.next_state
+        else:  # Slots fill from the front, so the first that fits is the match if there is one.
+            fits = (self.successors[:, *pair] == step.next_state) | (self.arrivals[:, *pair] == 0)
         moved = step.valid & ~step.at_goal
         slot = jnp.where(moved & fits.any(), fits.argmax(), len(fits))
         return Counts(
@@ -62,15 +68,20 @@ class Moves:
         """The moves of one state, as [K, A]."""
         return Moves(self.successors[..., state], self.probabilities[..., state])
 
+    def _reached(self, values: Array) -> Array:
+        if len(self.successors) == len(values):
+            return jnp.expand_dims(values, range(1, self.successors.ndim))
+        return values[self.successors]
+
     def mean(self, values: Array) -> Array:
         """E[V(s')] for each pair, from `values` [S]."""
-        return fold(jnp.add, self.probabilities * values[self.successors])
+        return fold(jnp.add, self.probabilities * self._reached(values))
 
     def mean_and_variance(self, values: Array) -> tuple[Array, Array]:
         """Of V(s') for each pair. The variance is a sum of squares, so nothing cancels."""
         mean = self.mean(values)
         to_goal = jnp.maximum(1 - fold(jnp.add, self.probabilities), 0)
-        spread = fold(jnp.add, self.probabilities * (values[self.successors] - mean) ** 2)
+        spread = fold(jnp.add, self.probabilities * (self._reached(values) - mean) ** 2)
         return mean, spread + to_goal * mean**2
 
 
