@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxssp._linalg import eigh
 from jaxssp._numerics import fold, matmul, small_matmul
 from jaxssp._tree import Scalar, pytree
 from jaxssp.agents._counts import History
@@ -43,7 +44,7 @@ def directions(space: FiniteSpace, history: History, max_pairs: int) -> Array:
     features = pair_features(space)
     dim, pairs = features.shape
     weighted = features * history.counts.sum(axis=0)
-    eigenvalues, basis = jnp.linalg.eigh(matmul(weighted, features.T))
+    eigenvalues, basis = eigh(matmul(weighted, features.T))
     chosen = np.linspace(0, pairs - 1, min(pairs, max_pairs)).round().astype(int)
     targets = jnp.vstack([features.T[chosen], weighted.sum(axis=1)])
     solved = small_matmul(small_matmul(targets, basis) / (jnp.maximum(eigenvalues, 0) + 1), basis.T)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._arguments import choice, integer, positive
+from jaxssp._linalg import solve
 from jaxssp._numerics import matmul, while_any_lane
 from jaxssp._status import Status
 from jaxssp._tree import Scalar, pytree, select, static
@@ -126,9 +127,7 @@ def best_policy(
 
     def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         count, _, policy, total = carry
-        values = jnp.linalg.solve(
-            jnp.eye(len(states)) - moves[policy, states], costs[policy, states]
-        )
+        values = solve(jnp.eye(len(states)) - moves[policy, states], costs[policy, states])
         q_values = jnp.where(mask, costs + matmul(moves, values), jnp.inf)
         better = q_values.min(axis=0) < q_values[policy, states] - 8 * epsilon * values.max()
         # Rounding could make the iteration cycle; a real improvement lowers the values.

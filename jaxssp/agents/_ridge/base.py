@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxssp._linalg import cholesky_and_inverse
 from jaxssp._numerics import Sum, fold, matmul, small_matmul
 from jaxssp._tree import Scalar, pytree
 from jaxssp.agents._base import Transition
@@ -67,9 +68,7 @@ def clipped_minimum(q_values: Array, ceiling: Scalar) -> Array:
 
 def factorize(gram: Array, regularizer: Scalar) -> tuple[Array, Array]:
     """L and L⁻¹, where LLᵀ = Λ. Factoring afresh matters: rank-one updates drift in float32."""
-    identity = jnp.eye(len(gram))
-    factor = lax.linalg.cholesky(gram + regularizer * identity, symmetrize_input=False)
-    return factor, lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+    return cholesky_and_inverse(gram + regularizer * jnp.eye(len(gram)))
 
 
 @pytree
