@@ -183,7 +183,7 @@ def label_ticks(ax: Axes, x: Sequence[float]) -> None:
 
 def as_markdown(findings: Iterable[Finding]) -> str:
     def number(value: float) -> str:
-        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}"
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.2f}"
 
     rows = [
         f"| {f.quantity} | {f.expected} | {number(f.value)} | {number(f.low)} to {number(f.high)} |"
