@@ -11,6 +11,7 @@ from rlberry import spaces
 from rlberry.agents.features import FeatureMap
 from rlberry.agents.linear import LSVIUCBAgent
 from rlberry.envs.interface import Model
+from rlberry.utils.logging import set_level
 
 
 class Problem(Model):
@@ -44,6 +45,7 @@ class Table(FeatureMap):
 
 
 def main() -> None:
+    set_level("ERROR")
     tables = dict(np.load(sys.argv[1]))
     print("ready", flush=True)
     for line in sys.stdin:
