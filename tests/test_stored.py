@@ -1,0 +1,31 @@
+"""Files in each released format still open. Add to `stored/`, and never rewrite what is there."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+import jaxssp
+from jaxssp.experiment import Experiment, load_report
+
+STORED = Path(__file__).with_name("stored")
+RESULT = "cells/detour-lsvi-ucb-0d0dece91f/result.npz"
+
+
+def test_a_version_1_result_opens_whole():
+    path = STORED / "version-1" / RESULT
+    result, raw = jaxssp.load_result(path), np.load(path)
+    for name in "episodes", "cost", "regret", "pseudo_regret", "status", "steps", "plans":
+        np.testing.assert_array_equal(getattr(result, name), raw[name])
+    assert list(result.diagnostics) == ["missed_intervals"]
+    assert result.settings["horizon"] == 50
+
+
+def test_a_version_1_folder_takes_more_seeds(tmp_path):
+    folder = shutil.copytree(STORED / "version-1", tmp_path / "sweep")
+    assert load_report(folder).table()[0]["seeds"] == 3
+    experiment = dataclasses.replace(Experiment.load(STORED / "version-1.toml"), seeds=5)
+    assert experiment.run(folder, progress=False).table()[0]["seeds"] == 5
+    before, after = (jaxssp.load_result(root / RESULT) for root in (STORED / "version-1", folder))
+    np.testing.assert_array_equal(after.cost[:3], before.cost)
