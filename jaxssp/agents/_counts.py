@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -16,12 +17,13 @@ from jaxssp.envs._base import FiniteSpace
 class Counts:
     """What each pair has cost and where it has led, in K slots a pair. States are the last axis.
 
-    With a slot for every state, slot k is kept for state k, so that planning needs no gather.
+    With a slot for every state, slot k is kept for state k and `successors` is None, so that
+    planning needs no gather.
     """
 
     visits: Array  # [A, S] int32
     costs: Sum  # [A, S]
-    successors: Array  # [K, A, S] int32: the next states seen. The goal needs no slot.
+    successors: Array | None  # [K, A, S] int32: the next states seen. The goal needs no slot.
     arrivals: Array  # [K, A, S] int32: how often each was seen; 0 in a free slot.
     overflowed: Array  # [] bool
 
@@ -30,23 +32,27 @@ class Counts:
         pairs = space.num_actions, space.num_states
         slots = min(space.max_successors if slots is None else slots, space.num_states)
         table = jnp.zeros((slots, *pairs), jnp.int32)
-        return cls(jnp.zeros(pairs, jnp.int32), Sum.zeros(*pairs), table, table, jnp.bool_(False))
+        successors = None if slots == space.num_states else table
+        visits = jnp.zeros(pairs, jnp.int32)
+        return cls(visits, Sum.zeros(*pairs), successors, table, jnp.bool_(False))
 
     def add(self, step: Transition) -> "Counts":
         pair = step.action, step.state
-        slots, _, states = self.arrivals.shape
-        if slots == states:
-            fits = jnp.arange(slots) == step.next_state
+        moved, dropped = step.valid & ~step.at_goal, len(self.arrivals)
+        successors, overflowed = self.successors, self.overflowed
+        if successors is None:
+            slot = jnp.where(moved, step.next_state, dropped)
         else:  # Slots fill from the front, so the first that fits is the match if there is one.
-            fits = (self.successors[:, *pair] == step.next_state) | (self.arrivals[:, *pair] == 0)
-        moved = step.valid & ~step.at_goal
-        slot = jnp.where(moved & fits.any(), fits.argmax(), len(fits))
+            fits = (successors[:, *pair] == step.next_state) | (self.arrivals[:, *pair] == 0)
+            slot = jnp.where(moved & fits.any(), fits.argmax(), dropped)
+            successors = successors.at[slot, *pair].set(step.next_state, mode="drop")
+            overflowed |= moved & ~fits.any()
         return Counts(
             visits=self.visits.at[pair].add(step.valid.astype(jnp.int32)),
             costs=self.costs.add_at(pair, step.cost, step.valid),
-            successors=self.successors.at[slot, *pair].set(step.next_state, mode="drop"),
+            successors=successors,
             arrivals=self.arrivals.at[slot, *pair].add(1, mode="drop"),
-            overflowed=self.overflowed | (moved & ~fits.any()),
+            overflowed=overflowed,
         )
 
     def status(self) -> Array:
@@ -61,16 +67,16 @@ class Counts:
 class Moves:
     """Estimated transitions. Whatever a pair's probabilities lack goes to the goal."""
 
-    successors: Array  # [K, ...] int32
+    successors: Array | None  # [K, ...] int32, or None if slot k is state k.
     probabilities: Array  # [K, ...]
 
     def of(self, state: Array) -> "Moves":
         """The moves of one state, as [K, A]."""
-        return Moves(self.successors[..., state], self.probabilities[..., state])
+        return jax.tree.map(lambda table: table[..., state], self)
 
     def _reached(self, values: Array) -> Array:
-        if len(self.successors) == len(values):
-            return jnp.expand_dims(values, range(1, self.successors.ndim))
+        if self.successors is None:
+            return jnp.expand_dims(values, range(1, self.probabilities.ndim))
         return values[self.successors]
 
     def mean(self, values: Array) -> Array:
