@@ -21,6 +21,7 @@ from jaxssp._rollout import _loop
 from jaxssp._rollout._loop import Job, Progress
 
 ENGINES = ("auto", "fused", "jax")
+_CALLS_IN_A_CHUNK = 4
 _SAID: set[str] = set()
 
 
@@ -92,24 +93,40 @@ def advance_fused(
 
 
 class JaxEngine:
-    """XLA has no clock, so a chunk is a number of passes, which follows the time that they took."""
+    """XLA has no clock, so a chunk is a number of passes, which follows the time that they took.
+
+    A call has a cost of its own, which can be most of a plan's. Fewer steps do not lower that, so
+    the steps of a chunk may take several times as long as a call of one step does.
+    """
 
     def __init__(self, job: Job, streams: Array) -> None:
         self._inputs = (job, streams)
-        self._budget = np.array([1, 256], np.int32)
+        self._budget = np.array([1, 256], np.int32)  # Of plans, and of steps.
+        self._shortest_call = 0.0
 
     def compile(self, progress: Progress) -> Progress:
         return advance_in_jax(*self._inputs, progress, np.zeros(2, np.int32))[0]
 
     def advance(self, progress: Progress, seconds: float) -> tuple[Progress, Pause]:
-        started = time.perf_counter()
-        progress, *report = advance_in_jax(*self._inputs, progress, self._budget)
-        pause, passes = jax.device_get(report)
-        speedup = min(seconds / (time.perf_counter() - started), 8)
+        def allowed() -> np.ndarray:
+            return np.array([seconds, max(seconds, _CALLS_IN_A_CHUNK * self._shortest_call)])
+
+        progress, pause, passes, took = self._timed(progress, self._budget)
+        if took > allowed()[1]:
+            progress, pause, _, self._shortest_call = self._timed(progress, np.ones(2, np.int32))
+        speedup = np.minimum(allowed() / took, 8)
         # Only a limit that was reached is known to be too low.
-        factor = np.where(passes >= self._budget, speedup, min(speedup, 1))
+        factor = np.where(passes >= self._budget, speedup, np.minimum(speedup, 1))
         self._budget = np.clip(np.round(self._budget * factor), 1, 2**30).astype(np.int32)
         return progress, pause
+
+    def _timed(
+        self, progress: Progress, budget: np.ndarray
+    ) -> tuple[Progress, Pause, np.ndarray, float]:
+        started = time.perf_counter()
+        progress, *report = advance_in_jax(*self._inputs, progress, budget)
+        pause, passes = jax.device_get(report)
+        return progress, pause, passes, time.perf_counter() - started
 
 
 class FusedEngine:

@@ -15,7 +15,7 @@ import jaxssp
 from jaxssp import agents, envs
 from jaxssp._core._tree import num_bytes
 from jaxssp._rollout._run import make_job
-from jaxssp._sweep import _pool, _sizing, _tiles
+from jaxssp._sweep import _engines, _pool, _sizing, _tiles
 from jaxssp.agents._lsvi_ucb import LsviUcb
 
 
@@ -111,6 +111,22 @@ def test_a_gpus_tile_fills_the_card_and_leaves_a_buffer_room(env, agent, stats):
     assert size(env, agent)[0].width == 2**16
     sizing, state_bytes = size(envs.navigation(), agent)
     assert sizing.max_state_bytes >= 8 * state_bytes
+
+
+@pytest.mark.parametrize("call", [0.001, 0.24, 0.3, 5.0])
+def test_the_cost_of_a_call_never_crowds_out_its_steps(monkeypatch, call):
+    step, chunks = 1e-4, []
+
+    def on_a_model_clock(self, progress, budget):
+        chunks.append(call + step * budget[1])
+        return progress, None, np.array([0, budget[1]]), chunks[-1]
+
+    monkeypatch.setattr(_engines.JaxEngine, "_timed", on_a_model_clock)
+    engine = _engines.JaxEngine(None, None)
+    for _ in range(60):
+        engine.advance(None, 0.25)
+    assert call * len(chunks) < 0.5 * sum(chunks)
+    assert max(chunks) < 1.1 * max(0.25, 4 * call)
 
 
 def test_a_log_gets_a_few_lines_of_progress(capsys, monkeypatch):
