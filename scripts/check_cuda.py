@@ -84,7 +84,7 @@ def main() -> None:
     job, streams, progress = inputs
     lanes = jax.ShapeDtypeStruct((SEEDS,), np.uint32, sharding=streams.sharding)
     _tiles._begin.lower(job, np.uint32(0), lanes, np.ones(SEEDS, bool), 0).compile()
-    _tiles._conclude.lower(job, progress, True).compile()
+    _tiles._conclude.lower(job, progress, None, True).compile()
     print("the call of the kernel, and a tile's start and end", flush=True)
     for program in PROGRAMS:
         started = time.perf_counter()

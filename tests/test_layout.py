@@ -5,7 +5,7 @@ import graphlib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1] / "jaxssp"
-LAYERS = "_core _exact envs agents _rollout _fused _sweep plot experiment _cli".split()  # noqa: SIM905
+LAYERS = "_core _exact envs agents _rollout probes _fused _sweep plot experiment _cli".split()  # noqa: SIM905
 MODULES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in ROOT.rglob("*.py")

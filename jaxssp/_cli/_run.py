@@ -1,7 +1,9 @@
 """`jaxssp run`."""
 
+import functools
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +12,15 @@ from jaxssp._cli._options import Engine, Options, parse, reading_input
 from jaxssp._core._archive import user_path
 from jaxssp.plot._canvas import saved_axes
 from jaxssp.plot._layout import set_title
+from jaxssp.plot._learning import numbers_of
+
+_OTHER_PICTURES = (
+    "learning.png",
+    "probe.png",
+    "probe-at_start.png",
+    "probe-everywhere.png",
+    "probe-excess.png",
+)
 
 
 def run(
@@ -28,8 +39,13 @@ def run(
     tile_width: int | None = None,
     progress: bool = True,
     engine: Engine = "auto",
+    features: str | None = None,
+    probe: Literal["policy_value", "optimism"] | None = None,
 ) -> int:
     """Run an agent over many seeds, and write OUT/result.npz and OUT/regret.png.
+
+    Where the optimum is unknown, that picture has the total cost, and OUT/learning.png the cost of
+    each episode.
 
     Args:
         env: A built-in problem's name, or a file.
@@ -47,8 +63,11 @@ def run(
         tile_width: Seeds that are computed together.
         progress: Show a progress bar.
         engine: The fused C++ kernel, or JAX. By default, the kernel wherever it applies.
+        features: tiles, radial, fourier, random or one-hot. Their sizes go in --env-options, such
+            as side=8.
+        probe: What to measure at each recorded point. It is saved, and drawn as OUT/probe*.png.
     """
-    problem_options = parse(env_options)
+    problem_options = parse(env_options) | ({"features": features} if features else {})
     flags = {"bonus_scale": bonus_scale, "confidence": confidence, "replan": replan}
     options: dict[str, Any] = {"num_episodes": episodes} | parse(agent_options)
     options |= {name: v for name, v in flags.items() if v is not None}
@@ -68,6 +87,7 @@ def run(
         episodes,
         seed=seed,
         max_steps=max_steps,
+        record=jaxssp.Record(probe=probe and getattr(jaxssp.probes, probe)),
         tile_width=tile_width,
         progress=progress,
         engine=engine,
@@ -76,8 +96,23 @@ def run(
     result.settings.update(env=env, **{f"env_{k}": v for k, v in problem_options.items()})
     print(result.summary())
     result.save(out / "result.npz")
-    with saved_axes(out / "regret.png") as ax:
-        set_title(jaxssp.plot.regret(result, ax), Path(env).name)
+    pictures = _pictures_of(result)
+    for name in _OTHER_PICTURES:  # They would be of an earlier result.
+        (out / name).unlink(missing_ok=True)
+    for name, draw in pictures.items():
+        with saved_axes(out / name) as ax:
+            set_title(draw(result, ax), Path(env).name)
     print(f"{seconds:.1f} s on the {result.settings['engine']} engine, with compiling")
-    print(f"wrote {out / 'result.npz'} and {out / 'regret.png'}")
+    print(f"wrote {out / 'result.npz'} and {' and '.join(str(out / name) for name in pictures)}")
     return int(result.status.any())
+
+
+def _pictures_of(result: jaxssp.Result) -> dict[str, Callable[..., Any]]:
+    """How to draw each, by its file's name."""
+    pictures: dict[str, Callable[..., Any]] = {"regret.png": jaxssp.plot.regret}
+    if result.regret is None:
+        pictures = {"learning.png": jaxssp.plot.learning} | pictures
+    for name in numbers_of(result):
+        file = f"probe-{name}.png" if name else "probe.png"
+        pictures[file] = functools.partial(jaxssp.plot.probe, name=name)
+    return pictures

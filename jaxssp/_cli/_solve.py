@@ -1,23 +1,34 @@
 """`jaxssp solve`."""
 
+from pathlib import Path
+
 import numpy as np
 
 import jaxssp
 from jaxssp._cli._options import Options, parse, reading_input
+from jaxssp._core._archive import replacing, user_path
 from jaxssp.envs import FiniteEnv
 from jaxssp.envs._functions import LinearReference
+from jaxssp.experiment._tables import as_csv
 
 
-def solve(env: str, env_options: Options = (), states: bool = False) -> int:
+def solve(
+    env: str, env_options: Options = (), states: bool = False, out: Path | None = None
+) -> int:
     """Print a problem's optimum, its constants, and the assumptions that it meets.
 
     Args:
         env: A built-in problem's name, or a file.
         env_options: Options of the problem or of its file, such as dim=4 or goal=done.
         states: Also list each state's value and optimal action.
+        out: Write those as a CSV file, by the problem's own names.
     """
+    if out is not None and user_path(out).resolve() == user_path(env).resolve():
+        raise ValueError(f"--out would overwrite the problem itself, {env}: choose another file")
     with reading_input():
         problem = jaxssp.envs.make(env, **parse(env_options))
+    if out is not None and not isinstance(problem, FiniteEnv):
+        raise ValueError(f"--out needs a finite problem, and the states of {env} cannot be listed")
     print(f"{env}: {problem}")
     if isinstance(problem.reference, LinearReference):
         error = problem.reference.error
@@ -43,9 +54,18 @@ def solve(env: str, env_options: Options = (), states: bool = False) -> int:
             f"  {dead_ends.size} reachable dead ends, the first being state {names[dead_ends[0]]}"
         )
     print(jaxssp.envs.check_assumptions(problem))
+    actions = problem.action_names[np.arange(len(names)), best.policy]
+    answers = list(zip(names, actions, best.values.tolist(), strict=True))
     if states:
         print("state\taction\tvalue")
-        actions = problem.action_names[np.arange(len(names)), best.policy]
-        for state, action, value in zip(names, actions, best.values, strict=True):
+        for state, action, value in answers:
             print(f"{state}\t{action if value < np.inf else '-'}\t{value:.10g}")
+    if out is not None:
+        table = [
+            {"state": state, "action": str(action) if value < np.inf else "", "value": value}
+            for state, action, value in answers
+        ]
+        with replacing(user_path(out)) as file:
+            file.write(as_csv(table, quote_text=True).encode())
+        print(f"wrote {out}")
     return 0

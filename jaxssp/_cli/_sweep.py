@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Literal
 
 import jax
 import tyro
@@ -21,6 +22,7 @@ def sweep(
     progress: bool = True,
     engine: Engine | None = None,
     lock: bool = True,
+    rank_by: Literal["total", "final"] | None = None,
 ) -> int:
     """Run an experiment file, and write its report. The same command continues a stopped run.
 
@@ -35,6 +37,7 @@ def sweep(
         progress: Show a progress bar.
         engine: The engine, in place of the file's.
         lock: Hold the folder against other sweeps. Turn it off on a file system without locks.
+        rank_by: Compare the sum over the run, or its last quarter, in place of the file's choice.
     """
     given = [flag is not None for flag in (coordinator, processes, process_id)]
     if any(given) and not all(given):
@@ -58,7 +61,7 @@ def sweep(
     if dry_run or out is None:
         print(plan.describe())
         return 0
-    report = plan.run(out, progress=progress)
+    report = plan.run(out, progress=progress).ranked_by(rank_by or plan.rank_by)
     if jax.process_index() == 0:
         report.write(out)
         print(f"{report!r}\n\nwrote the tables and plots in {out}")

@@ -17,6 +17,10 @@ COMPRESSIONS = {".gz": "gzip", ".xz": "lzma", ".bz2": "bz2"}
 """The module that unpacks each ending. Some builds of Python lack one, so it is imported late."""
 
 
+class NewerFormat(ValueError):
+    """A file is sound, but a later jaxssp wrote it."""
+
+
 def user_path(path: str | os.PathLike[str]) -> Path:
     """With a leading `~` as the home folder. `Path.expanduser` would refuse `~draft.csv`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111

@@ -15,6 +15,7 @@ import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from jaxssp._core._arguments import MAX_INT32
 from jaxssp._core._loops import count_lanes, once, varying, while_any_lane
@@ -65,7 +66,8 @@ class Job:
     points: Array  # [points] int32: episodes of this run after which to record.
     num_points: Array  # [] int32: those in use. A tile pads them, so a new K compiles nothing.
     max_steps: Array  # [] int32: of this run.
-    code: Hashable | None = None  # The key of users' own classes: see `_own_code`.
+    probe: Partial | None = None  # This loop never calls it: see `_probing`.
+    code: Hashable | None = None  # The key of users' own classes and probe: see `_own_code`.
 
 
 @pytree
@@ -77,6 +79,7 @@ class Progress:
     first_step: Array  # [] int32
     recorded: Array  # [] int32: points filled.
     curves: Array  # [points, 3] The totals; 0 until reached.
+    step_counts: Array  # [points] int32: −1 until reached.
     trajectory: Transition | None  # [steps]
 
 
@@ -141,7 +144,8 @@ def begin(job: Job, state: RunState, trajectory_steps: int) -> Progress:
             lambda x: jnp.zeros_like(x, shape=(trajectory_steps, *jnp.shape(x))), blank
         )
     curves = jnp.zeros((len(job.points), 3))
-    return Progress(state, state.episodes, state.steps, jnp.int32(0), curves, trajectory)
+    counts = jnp.full(len(job.points), -1, jnp.int32)
+    return Progress(state, state.episodes, state.steps, jnp.int32(0), curves, counts, trajectory)
 
 
 def is_running(job: Job, progress: Progress) -> Array:
@@ -288,5 +292,6 @@ def _step(job: Job, streams: Array, progress: Progress, active: Array) -> Progre
         state=after,
         recorded=progress.recorded + due,
         curves=write(progress.curves, totals.value, progress.recorded, due),
+        step_counts=write(progress.step_counts, after.steps, progress.recorded, due),
         trajectory=trajectory,
     )

@@ -1,9 +1,11 @@
 """Compiling users' own classes under what their methods do now.
 
 A subclass of `Agent`, `Learner`, `Env`, `Space` or `Reference` has no program until it meets the
-rest of a run. So it is traced at each call, and a compiled run is reused only for an equal trace.
+rest of a run, and nor has a probe. So it is traced at each call, and a compiled run is reused
+only for an equal trace.
 """
 
+import dataclasses
 import weakref
 from collections.abc import Hashable
 from typing import Any
@@ -16,7 +18,8 @@ from jax import Array
 from jaxssp._core._philox import philox_key
 from jaxssp._core._tracing import is_built_in, shapes_of, trace
 from jaxssp._core._tree import in_default_float
-from jaxssp._rollout._loop import first_memory
+from jaxssp._rollout import _probing
+from jaxssp._rollout._loop import Job, Stream, first_memory, first_state
 from jaxssp.agents import Agent, Learner, Transition
 from jaxssp.envs import Env, Reference, Space
 
@@ -64,27 +67,46 @@ def call_agent(agent: Agent, env: Env, words: Array, action: Array) -> Any:
     return memory, jax.tree.map(jnp.asarray, outputs)
 
 
-def _call_own(env: Env, agent: Agent, reference: Reference | None, *inputs: Array) -> Any:
-    of_agent = call_agent(agent, env, *inputs) if own_parts(agent) else None
-    return call_problem(env, reference, *inputs), of_agent
+def call_probe(job: Job, words: Array, action: Array) -> Any:
+    """Likewise, a job's probe."""
+    job, streams = in_default_float(job), jnp.tile(words, (len(Stream), 1))
+    return _probing.call(job, first_state(job.env, job.agent, streams), streams)
 
 
-def key_of_run(env: Env, agent: Agent, reference: Reference | None, *, quick: bool) -> Hashable:
-    """The key under which to compile a run; None if all its classes are built in.
+def _call_own(job: Job, *inputs: Array) -> Any:
+    return (
+        call_problem(job.env, job.reference, *inputs),
+        call_agent(job.agent, job.env, *inputs) if own_parts(job.agent) else None,
+        None if job.probe is None else call_probe(job, *inputs),
+    )
+
+
+def key_of_run(job: Job, *, quick: bool) -> Hashable:
+    """The key under which to compile a run; None if all its code is built in.
 
     JAX keeps each fresh trace for good, which a loop of short runs cannot afford. So if `quick`,
     objects that have run before keep the inner loops and `jit`s that they had then, until anything
     else in their trace changes.
     """
-    parts = own_parts((env, agent, reference))
+    parts = own_parts((job.env, job.agent, job.reference))
+    if job.probe is not None:
+        parts.append(job.probe.func)
     if not parts:
         return None
-    arguments = *shapes_of((env, agent, reference)), *INPUTS
+    # The number of points has no say in the key.
+    bare = dataclasses.replace(job, points=job.points[:1], code=None)
+    arguments = shapes_of(bare), *INPUTS
     if not quick:
-        return trace(_call_own, *arguments).key, bool(agent.skips_padding)
+        return trace(_call_own, *arguments).key, bool(job.agent.skips_padding)
     seen = tuple(map(id, parts)), trace(_call_own, *arguments, afresh=False).key
     if seen not in _KNOWN:
-        _KNOWN[seen] = key_of_run(env, agent, reference, quick=False)
+        _KNOWN[seen] = key_of_run(job, quick=False)
         for part in parts:
             weakref.finalize(part, _KNOWN.pop, seen, None)
     return _KNOWN[seen]
+
+
+def without_probe(job: Job) -> Job:
+    """The job as the engines take it. Where all else is built in, it compiles as one without."""
+    has_own_code = own_parts((job.env, job.agent, job.reference))
+    return dataclasses.replace(job, probe=None, code=job.code if has_own_code else None)

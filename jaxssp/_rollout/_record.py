@@ -1,12 +1,14 @@
 """What a run records."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxssp._core._arguments import integer, require_concrete
+from jaxssp._core._programs import as_partial
 
 _EVERY_EPISODE_UP_TO = 128
 
@@ -20,10 +22,23 @@ class Record:
             episode counts. The last episode is always added. By default, at most 128 points that
             suit both linear and logarithmic axes.
         steps: Keep the first this many steps as a trajectory.
+        probe: A pure function `probe(env, agent, memory, key)`, such as those of `jaxssp.probes`.
+            It is called at each point, and `Result.probes` holds the pytree that it returns.
     """
 
     points: int | Sequence[int] | None = None
     steps: int = 0
+    probe: Callable[..., Any] | None = None
+
+
+def probe_of(record: Any) -> Partial | None:
+    if not isinstance(record, Record) or record.probe is None:
+        return None
+    if not callable(record.probe):
+        raise TypeError(
+            f"probe must be a function f(env, agent, memory, key), not {record.probe!r}"
+        )
+    return as_partial(record.probe)
 
 
 def resolve(record: Any, num_episodes: int) -> tuple[np.ndarray, int]:

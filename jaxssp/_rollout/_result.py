@@ -12,26 +12,24 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxssp._core._archive import read_arrays, user_path, write_arrays
+from jaxssp._core._archive import NewerFormat, read_arrays, user_path, write_arrays
 from jaxssp._core._arguments import choice, require_concrete
 from jaxssp._core._numerics import Sum
 from jaxssp._core._statistics import estimate
 from jaxssp._core._status import explain
 from jaxssp._core._stored import Stored, by_path
 from jaxssp._core._tree import take
+from jaxssp._rollout import _probe_files
 from jaxssp._rollout._loop import RunState
 from jaxssp.agents import Transition
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CURVES = {"pseudo_regret": "pseudo-regret", "regret": "regret", "cost": "cost"}
+RANKINGS = "total", "final"
 _COUNTS = ("episodes", "status", "steps", "plans")
 
 
 _REMEDY = "Restore it from a copy, or run its sweep again"
-
-
-class NewerFormat(ValueError):
-    """A file is sound, but a later jaxssp wrote it."""
 
 
 @jax.tree_util.register_pytree_node_class
@@ -84,6 +82,8 @@ class Result:
     trajectory: Transition | None  # [steps] If asked for; `valid` marks the steps taken.
     state: RunState | None  # For `run(state=...)`, and `sweep(resume=...)`.
     settings: Settings  # The agent's settings, the problem's sizes, and the run's own.
+    step_counts: Any = None  # [points] Steps so far; −1 where not reached, or not recorded.
+    probes: Any = None  # [points, ...] each leaf: what `Record.probe` returned.
 
     def _with_state_on_disk(self, on_disk: OnDisk) -> "Result":
         """A copy whose state is read from `on_disk` when it is first asked for."""
@@ -153,6 +153,37 @@ class Result:
             raise ValueError(f"this result has batch axes {values.shape[:-1]}; index all but one")
         return np.atleast_2d(values)[np.ravel(self.status) == 0]
 
+    def per_episode(self, curve: str = "cost") -> np.ndarray:
+        """[complete seeds, points] The mean over the episodes since the point before.
+
+        `curve` is one of those of `completed`, or "length". That is NaN where a file of an earlier
+        format did not record the steps.
+        """
+        if choice("curve", curve, [*CURVES, "length"]) == "length":
+            totals = self._steps_of_complete_seeds()
+        else:
+            totals = self.completed(curve).astype(np.float64)
+        return np.diff(totals, prepend=0) / np.diff(np.atleast_2d(self.episodes)[0], prepend=0)
+
+    def _steps_of_complete_seeds(self) -> np.ndarray:
+        counts = dataclasses.replace(self, cost=self.step_counts, state=None).completed("cost")
+        return np.where(counts < 0, np.nan, counts)
+
+    def _last_quarter(self) -> tuple[int, int]:
+        """How many points come before the last quarter of the run, and the episodes after them."""
+        episodes = np.append(0, np.atleast_2d(self.episodes)[0])
+        before = int(np.searchsorted(episodes, 0.75 * episodes[-1], "right")) - 1
+        return before, int(episodes[-1] - episodes[before])
+
+    def _score(self, rank_by: str, curve: str | None = None) -> np.ndarray:
+        """[seeds] A curve's "total", or its "final" mean of an episode. NaN for a failed seed."""
+        values = np.atleast_2d(getattr(self, curve_name(self, curve))).astype(np.float64)
+        score = values[:, -1]
+        if choice("rank_by", rank_by, RANKINGS) == "final":
+            before, count = self._last_quarter()
+            score = (score - (values[:, before - 1] if before else 0)) / count
+        return np.where(np.ravel(self.status) == 0, score, np.nan)
+
     def summary(self) -> str:
         """Means over the complete seeds, with 95% intervals, and any failures."""
         complete = np.ravel(self.status) == 0
@@ -185,12 +216,16 @@ class Result:
         """Write a `.npz` file, with the state if there is one. An old file is replaced whole or not
         at all."""
         require_concrete("Result.save", self)
-        arrays = {name: getattr(self, name) for name in (*CURVES, *_COUNTS)}
+        arrays = {name: getattr(self, name) for name in (*CURVES, *_COUNTS, "step_counts")}
         arrays |= {f"diagnostics/{name}": value for name, value in self.diagnostics.items()}
         if self.trajectory is not None:
             for where, leaf in jax.tree.leaves_with_path(self.trajectory):
                 name = jax.tree_util.keystr(where, simple=True, separator="/")
                 arrays[f"trajectory/{name}"] = leaf
+        if self.probes is not None:
+            layout, leaves = _probe_files.flattened(self.probes)
+            arrays["probe_layout"] = json.dumps(layout)
+            arrays |= {f"probes/{number}": leaf for number, leaf in enumerate(leaves)}
         arrays |= {f"state/{path}": leaf for path, leaf in by_path(self.state).items()}
         settings = {name: np.asarray(value).tolist() for name, value in self._identity().items()}
         settings = _versions() | settings
@@ -249,6 +284,8 @@ def read_result(path: Path, upgraded: Callable[[dict[str, Any]], dict[str, Any]]
             trajectory=Transition(**groups["trajectory"]) if "trajectory" in groups else None,
             state=_state(state) if state else None,
             settings=Settings(json.loads(str(arrays["settings"]))),
+            step_counts=_step_counts(arrays),
+            probes=_probes(arrays),
         )
     except NewerFormat:
         raise
@@ -256,6 +293,23 @@ def read_result(path: Path, upgraded: Callable[[dict[str, Any]], dict[str, Any]]
         raise ValueError(f"{path}: not a jaxssp result, as it has no {error}. {_REMEDY}") from None
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}. {_REMEDY}") from None
+
+
+def _step_counts(arrays: dict[str, np.ndarray]) -> np.ndarray:
+    """Versions 1 and 2 tell the steps at one point alone: a complete seed's last."""
+    if "step_counts" in arrays:
+        return arrays["step_counts"]
+    counts = np.full(arrays["cost"].shape, -1, np.int32)
+    is_complete = (arrays["status"] == 0) & np.isfinite(arrays["cost"][..., -1])
+    counts[..., -1] = np.where(is_complete, arrays["steps"], -1)
+    return counts
+
+
+def _probes(arrays: dict[str, np.ndarray]) -> Any:
+    if "probe_layout" not in arrays:
+        return None
+    leaves = {int(number): x for number, x in _nest(arrays).get("probes", {}).items()}
+    return _probe_files.unflattened(json.loads(str(arrays["probe_layout"])), leaves)
 
 
 def _state(arrays: dict[str, np.ndarray]) -> RunState:

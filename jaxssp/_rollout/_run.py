@@ -16,8 +16,9 @@ from jaxssp._core._stored import holds_stored
 from jaxssp._core._tracing import tracing_as
 from jaxssp._core._tree import in_default_float
 from jaxssp._exact._solver import Solution
-from jaxssp._rollout import _loop, _own_code, _record
+from jaxssp._rollout import _loop, _own_code, _probing, _record
 from jaxssp._rollout._loop import Job, Progress, RunState
+from jaxssp._rollout._probing import Probed
 from jaxssp._rollout._record import Record
 from jaxssp._rollout._result import Result, Settings
 from jaxssp.agents import Agent
@@ -102,8 +103,10 @@ def _run(job: Job, key: Array, state: RunState | None, trajectory_steps: int) ->
     job, streams = in_default_float(job), _loop.streams_of(key)
     with tracing_as(job.code):
         state = _loop.first_state(job.env, job.agent, streams) if state is None else state
-        progress, _ = _loop.advance(job, streams, _loop.begin(job, state, trajectory_steps))
-        return conclude(job, progress)
+        progress = _loop.begin(job, state, trajectory_steps)
+        if job.probe is not None:
+            return conclude(job, *_probing.advance(job, streams, progress))
+        return conclude(job, _loop.advance(job, streams, progress)[0])
 
 
 def make_job(
@@ -129,14 +132,14 @@ def make_job(
         raise ValueError(f"the reference has shape {reference.gaps.shape}, but env is {env}")
     env._warn_if_inexact()
     reference = env._reference_as_built if reference is None else reference
-    job = Job(env, agent, reference, points, np.int32(len(points)), max_steps)  # type: ignore[arg-type]
+    probe = _record.probe_of(record)
+    job = Job(env, agent, reference, points, np.int32(len(points)), max_steps, probe)  # type: ignore[arg-type]
     return job, trajectory_steps
 
 
 def with_own_code(job: Job, *, quick: bool = False) -> Job:
     """The job, ready to compile what the methods of users' own classes do now."""
-    code = _own_code.key_of_run(job.env, job.agent, job.reference, quick=quick)
-    return dataclasses.replace(job, code=code)
+    return dataclasses.replace(job, code=_own_code.key_of_run(job, quick=quick))
 
 
 def require_single(env: Env, agent: Agent, remedy: str) -> None:
@@ -156,7 +159,7 @@ def describe(job: Job) -> Settings:
     return settings
 
 
-def conclude(job: Job, progress: Progress) -> Result:
+def conclude(job: Job, progress: Progress, probed: Probed | None = None) -> Result:
     """The result of a run that is no longer running."""
     state = dataclasses.replace(progress.state, status=_loop.final_status(job, progress))
     is_reached = jnp.arange(len(job.points)) < progress.recorded
@@ -174,4 +177,6 @@ def conclude(job: Job, progress: Progress) -> Result:
         trajectory=progress.trajectory,
         state=state,
         settings=Settings(),
+        step_counts=progress.step_counts,
+        probes=None if probed is None else _probing.concluded(probed),
     )

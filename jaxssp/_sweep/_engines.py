@@ -100,20 +100,22 @@ class JaxEngine:
     """
 
     def __init__(self, job: Job, streams: Array) -> None:
-        self._inputs = (job, streams)
+        self._streams = streams
         self._budget = np.array([1, 256], np.int32)  # Of plans, and of steps.
         self._shortest_call = 0.0
 
-    def compile(self, progress: Progress) -> Progress:
-        return advance_in_jax(*self._inputs, progress, np.zeros(2, np.int32))[0]
+    def compile(self, job: Job, progress: Progress) -> Progress:
+        return advance_in_jax(job, self._streams, progress, np.zeros(2, np.int32))[0]
 
-    def advance(self, progress: Progress, seconds: float) -> tuple[Progress, Pause]:
+    def advance(self, job: Job, progress: Progress, seconds: float) -> tuple[Progress, Pause]:
         def allowed() -> np.ndarray:
             return np.array([seconds, max(seconds, _CALLS_IN_A_CHUNK * self._shortest_call)])
 
-        progress, pause, passes, took = self._timed(progress, self._budget)
+        progress, pause, passes, took = self._timed(job, progress, self._budget)
         if took > allowed()[1]:
-            progress, pause, _, self._shortest_call = self._timed(progress, np.ones(2, np.int32))
+            progress, pause, _, self._shortest_call = self._timed(
+                job, progress, np.ones(2, np.int32)
+            )
         speedup = np.minimum(allowed() / took, 8)
         # Only a limit that was reached is known to be too low.
         factor = np.where(passes >= self._budget, speedup, np.minimum(speedup, 1))
@@ -121,10 +123,10 @@ class JaxEngine:
         return progress, pause
 
     def _timed(
-        self, progress: Progress, budget: np.ndarray
+        self, job: Job, progress: Progress, budget: np.ndarray
     ) -> tuple[Progress, Pause, np.ndarray, float]:
         started = time.perf_counter()
-        progress, *report = advance_in_jax(*self._inputs, progress, budget)
+        progress, *report = advance_in_jax(job, self._streams, progress, budget)
         pause, passes = jax.device_get(report)
         return progress, pause, passes, time.perf_counter() - started
 
@@ -135,11 +137,11 @@ class FusedEngine:
     def __init__(self, job: Job, streams: Array) -> None:
         (device,), own_problems = streams.devices(), bool(job.env.batch_shape)
         self._kernel = _fused.kernel_for(job, device, own_problems=own_problems)
-        self._inputs = job, streams
+        self._streams = streams
 
-    def compile(self, progress: Progress) -> Progress:
-        return advance_fused(*self._inputs, progress, 0.0, self._kernel)[0]
+    def compile(self, job: Job, progress: Progress) -> Progress:
+        return advance_fused(job, self._streams, progress, 0.0, self._kernel)[0]
 
-    def advance(self, progress: Progress, seconds: float) -> tuple[Progress, Pause]:
-        progress, pause = advance_fused(*self._inputs, progress, float(seconds), self._kernel)
+    def advance(self, job: Job, progress: Progress, seconds: float) -> tuple[Progress, Pause]:
+        progress, pause = advance_fused(job, self._streams, progress, float(seconds), self._kernel)
         return progress, jax.device_get(pause)

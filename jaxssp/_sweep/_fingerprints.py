@@ -1,4 +1,4 @@
-"""Hashes of what a result's settings do not show of its problem and its agent."""
+"""Hashes of what a result's settings do not show of its problem, its agent and its probe."""
 
 import dataclasses
 import functools
@@ -10,8 +10,9 @@ import jax
 import numpy as np
 
 from jaxssp._core._stored import by_path
-from jaxssp._core._tracing import trace
-from jaxssp._rollout._own_code import INPUTS, call_agent, call_problem, own_parts
+from jaxssp._core._tracing import shapes_of, trace
+from jaxssp._rollout._loop import Job
+from jaxssp._rollout._own_code import INPUTS, call_agent, call_probe, call_problem, own_parts
 from jaxssp.agents import Agent
 from jaxssp.agents._reduction import FiniteHorizon
 from jaxssp.envs import Env, FiniteEnv
@@ -46,12 +47,29 @@ def _features_of(env: FiniteEnv) -> Any:
 def of_agent(agent: Agent, env: Env) -> dict[str, str]:
     """Hashes of the program of a user's agent, or of a built-in agent's arrays."""
     if own_parts(agent):
-        if isinstance(agent, FiniteHorizon):  # Its capacity changes no result.
-            agent = dataclasses.replace(agent, max_horizon=int(agent.horizon))
-        program = trace(functools.partial(call_agent, agent, env), *INPUTS)
+        program = trace(functools.partial(call_agent, _without_spare_layers(agent), env), *INPUTS)
         return {"hash_agent": program.digest, "hash_libraries": _libraries()}
     has_arrays = any(np.ndim(leaf) for leaf in jax.tree.leaves(agent))
     return {"hash_agent_data": _of_numbers(agent)} if has_arrays else {}
+
+
+def of_probe(job: Job) -> dict[str, str]:
+    """A hash of the probe's program, with every number that it reads."""
+    if job.probe is None:
+        return {}
+
+    def call(env: Env, agent: Agent, *inputs: Any) -> Any:
+        return call_probe(dataclasses.replace(job, env=env, agent=agent), *inputs)
+
+    program = trace(call, *shapes_of((job.env, _without_spare_layers(job.agent))), *INPUTS)
+    return {"hash_probe": program.digest, "hash_libraries": _libraries()}
+
+
+def _without_spare_layers(agent: Agent) -> Agent:
+    """An agent's capacity changes no result."""
+    if not isinstance(agent, FiniteHorizon):
+        return agent
+    return dataclasses.replace(agent, max_horizon=int(agent.horizon))
 
 
 @functools.cache

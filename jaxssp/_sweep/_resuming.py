@@ -14,8 +14,16 @@ from jaxssp.agents._reduction import FiniteHorizon
 from jaxssp.envs import Reference
 
 MAY_DIFFER = ("num_episodes", "max_steps", "max_horizon", "hash_libraries")
-PROGRAMS = ("hash_problem", "hash_agent")
-_OF_THE_RUN = ("agent", "dtype", "seed", "engine", "hash_problem_data", "hash_problem")
+PROGRAMS = ("hash_problem", "hash_agent", "hash_probe")
+_OF_THE_RUN = (
+    "agent",
+    "dtype",
+    "seed",
+    "engine",
+    "hash_problem_data",
+    "hash_problem",
+    "hash_probe",
+)
 
 
 def rounded(value: Any) -> str:
@@ -38,6 +46,10 @@ def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
             return f"{name} = {old[name]}, not {new[name]}{hint}"
     if differs("hash_agent") or ("hash_agent_data" in old and differs("hash_agent_data")):
         return "another agent"
+    if differs("hash_probe"):
+        if "hash_probe" not in new:
+            return "a probe: give it in `record` again"
+        return "another probe" if "hash_probe" in old else "no probe"
     return None
 
 
@@ -46,7 +58,8 @@ def with_programs_taken_over(old: dict[str, Any], new: Mapping[str, Any]) -> dic
     versions = old.get("hash_libraries"), new.get("hash_libraries")
     if None in versions or versions[0] == versions[1]:
         return old
-    return old | {name: new.get(name) for name in (*PROGRAMS, "hash_libraries") if name in old}
+    shared = old.keys() & new.keys() & {*PROGRAMS, "hash_libraries"}
+    return old | {name: new[name] for name in shared}
 
 
 def has_other_optimum(result: Result, reference: Reference | None) -> bool:

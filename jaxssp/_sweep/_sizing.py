@@ -13,6 +13,7 @@ from jaxssp._core._arguments import integer
 from jaxssp._core._tree import num_bytes
 from jaxssp._rollout._loop import Job
 from jaxssp._sweep import _engines
+from jaxssp._sweep._prober import probe_bytes
 from jaxssp._sweep._tiles import Tile, can_grow, state_shapes
 
 _CPU_CACHE_NUMBERS = 2**19
@@ -118,7 +119,8 @@ def size(
     """
     shapes = state_shapes(job, trajectory_steps)
     kept = num_bytes((shapes.trajectory, shapes.state if keep_state else None))
-    kept += 3 * len(job.points) * shapes.curves.dtype.itemsize
+    probes = probe_bytes(job, shapes)
+    kept += len(job.points) * (3 * shapes.curves.dtype.itemsize + 4) + probes
     result_bytes = 2 * num_seeds * (kept + 64)  # Joining the tiles copies them once.
 
     on_cpu = devices[0].platform == "cpu"
@@ -132,7 +134,8 @@ def size(
     room = (limit - result_bytes) / len(devices) if on_cpu else limit
     threads = -(-cores() // len(devices)) if on_cpu else 1
 
-    state_bytes = _STATE_COPIES * (num_bytes(shapes) + (num_bytes(job.env) if own_problems else 0))
+    problem_bytes = num_bytes(job.env) if own_problems else 0
+    state_bytes = _STATE_COPIES * (num_bytes(shapes) + probes + problem_bytes)
     # The kernel works on a whole vector of seeds, however few of them are real.
     vector_bytes = _FUSED_CPU_LANES * num_bytes(shapes.state)
     least_width = 1 if tile_width is None else integer("tile_width", tile_width)

@@ -80,6 +80,7 @@ def sweep(
     identity: dict[str, Any] = {}
     if keep_state or resume is not None:
         identity = _fingerprints.of_problem(env) | _fingerprints.of_agent(agent, env)
+        identity |= _fingerprints.of_probe(job)
     if resume is not None:
         chosen = {"seed": seed, "engine": None if engine == "auto" else engine}
         chosen = {name: value for name, value in chosen.items() if value is not None}

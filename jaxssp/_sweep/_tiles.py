@@ -18,15 +18,19 @@ from jaxssp._core._stored import Stored, by_path, restored
 from jaxssp._core._tree import num_bytes, take
 from jaxssp._rollout import _loop
 from jaxssp._rollout._loop import Job, Progress
+from jaxssp._rollout._own_code import without_probe
+from jaxssp._rollout._probing import Probed
 from jaxssp._rollout._result import CURVES, Result
 from jaxssp._rollout._run import conclude
 from jaxssp._sweep._engines import FusedEngine, JaxEngine, over_lanes
+from jaxssp._sweep._prober import Prober
 from jaxssp._sweep._stalls import StallWatch
 from jaxssp.agents._older import upgraded
 
 _CHUNK_SECONDS = 0.25
 _POINTS_AT_A_TIME = 128  # No default record has more.
 _UNOPTIMIZED = {"xla_backend_optimization_level": 0}  # For what compiles far longer than it runs.
+_BY_POINT = ".curves", ".step_counts"
 _COMPILING = threading.Lock()
 
 
@@ -69,20 +73,21 @@ def _reopen(job: Job, progress: Progress) -> Progress:
 
 
 @functools.partial(jax.jit, static_argnames="keep_state", compiler_options=_UNOPTIMIZED)
-def _conclude(job: Job, progress: Progress, keep_state: bool) -> Result:
-    result = over_lanes(conclude, job, progress)
+def _conclude(job: Job, progress: Progress, probed: Probed | None, keep_state: bool) -> Result:
+    result = over_lanes(conclude, job, progress, probed)
     return result if keep_state else dataclasses.replace(result, state=None)
 
 
 def state_shapes(job: Job, trajectory_steps: int) -> Progress:
     """The shapes of one seed's progress, behind an axis of length 1. Nothing is allocated."""
     lane = np.zeros(1, np.uint32)
+    job = without_probe(job)
     return _begin.eval_shape(_padded(job), np.uint32(0), lane, lane == 0, trajectory_steps)[0]
 
 
 def can_grow(job: Job, shapes: Progress) -> bool:
     """Whether the agent's memory is one that `Tile` enlarges as it fills."""
-    return num_bytes(_grow.eval_shape(_padded(job), shapes)) > num_bytes(shapes)
+    return num_bytes(_grow.eval_shape(_padded(without_probe(job)), shapes)) > num_bytes(shapes)
 
 
 def split(seeds: range, width: int) -> list[range]:
@@ -129,6 +134,7 @@ def _progress_by_path(result: Result) -> dict[str, np.ndarray]:
         ".first_step": np.zeros_like(result.steps),
         ".recorded": recorded.astype(np.int32),
         ".curves": np.nan_to_num(np.stack(totals, axis=-1), posinf=np.inf),
+        ".step_counts": result.step_counts,
     }
     arrays |= {f".state{path}": array for path, array in by_path(result.state).items()}
 
@@ -165,20 +171,33 @@ class Tile:
         self._device, self._max_state_bytes = device, max_state_bytes
         self._num_points = len(job.points)
         self._watch = StallWatch(job, self._first_lane, warned)
-        self._job, *lanes = jax.device_put((_padded(job), np.uint32(seed), indices), device)
+        job, *lanes = jax.device_put((_padded(job), np.uint32(seed), indices), device)
+        self._job = without_probe(job)
         with _COMPILING:  # Threads that compile at once would each do all the work.
             progress, streams = _begin(self._job, *lanes, self._real, trajectory_steps)
             self._engine = (FusedEngine if engine == "fused" else JaxEngine)(self._job, streams)
-            self._progress = self._engine.compile(progress)
+            self._progress = self._engine.compile(self._job, progress)
+            self._prober = None
+            if job.probe is not None:
+                self._prober = Prober(job, streams, self._progress, self._num_points)
 
     def chunks(self) -> Iterator[int]:
         """Run to the end, yielding the episodes completed so far a few times a second.
 
         Where the loop pauses changes no result, so the chunks can follow the clock.
         """
+        if self._prober is None:
+            yield from self._chunks_of(self._job)
+            return
+        for points in range(int(np.min(self._progress.recorded)) + 1, self._num_points + 1):
+            num_points = jax.device_put(np.int32(points), self._device)
+            yield from self._chunks_of(dataclasses.replace(self._job, num_points=num_points))
+            self._prober.catch_up(self._progress)
+
+    def _chunks_of(self, job: Job) -> Iterator[int]:
         running = True
         while running:
-            self._progress, pause = self._engine.advance(self._progress, _CHUNK_SECONDS)
+            self._progress, pause = self._engine.advance(job, self._progress, _CHUNK_SECONDS)
             running = bool(pause.full and self._grow()) or bool(pause.running)
             self._watch.check(np.asarray(pause.episodes), np.asarray(pause.steps))
             yield int(pause.episodes.sum(dtype=np.int64))
@@ -202,7 +221,7 @@ class Tile:
         lanes = seeds - self._first_lane
 
         def bytes_a_seed(arrays: dict[str, Any]) -> int:
-            return sum(x.nbytes // len(x) for name, x in arrays.items() if name != ".curves")
+            return sum(x.nbytes // len(x) for name, x in arrays.items() if name not in _BY_POINT)
 
         while bytes_a_seed(by_path(self._progress)) < bytes_a_seed(stored) and self._grow():
             pass
@@ -211,23 +230,29 @@ class Tile:
             raise ValueError("its arrays are not those of this run")
         for name, array in arrays.items():
             theirs = stored[name]
-            may_be_shorter = name == ".curves" or self._has_grown
+            may_be_shorter = name in _BY_POINT or self._has_grown
             fits = np.less_equal if may_be_shorter else np.equal
             alike = (theirs.dtype, theirs.ndim) == (array.dtype, array.ndim)
             if not (alike and fits(theirs.shape[1:], array.shape[1:]).all()):
                 raise ValueError("its arrays are not those of this run, or need more memory")
             array[lanes, *map(slice, theirs.shape[1:])] = theirs
         progress = jax.device_put(restored(Stored(arrays), self._progress), self._device)
+        if self._prober is not None:
+            self._prober.restore(earlier.probes, lanes, progress)
         self._progress = _reopen(self._job, progress)
 
     def result(self, keep_state: bool = False) -> Result:
         """The result of the real seeds, on the host. One that is still running is at its limit."""
+        probed = None
+        if self._prober is not None:
+            self._prober.catch_up(self._progress)  # So a checkpoint owes no probe.
+            probed = self._prober.probed
         with jax.debug_nans(False):  # They stand for the points not reached, and for spare ones.
-            result = _conclude(self._job, self._progress, keep_state)
+            result = _conclude(self._job, self._progress, probed, keep_state)
         result = jax.device_get(result)
         used = {
             name: curve[:, : self._num_points]
-            for name in ("episodes", *CURVES)
+            for name in ("episodes", "step_counts", *CURVES)
             if (curve := getattr(result, name)) is not None
         }
         result = take(dataclasses.replace(result, **used), self._real)

@@ -1,13 +1,14 @@
 """Agents: the protocol, the algorithms, and `make`, which builds one by name."""
 
 from jaxssp.agents import blocks
-from jaxssp.agents._base import Agent, Transition
+from jaxssp.agents._base import Agent, Frozen, Transition
 from jaxssp.agents._catalog import make, stack
 from jaxssp.agents._eb_ssp import eb_ssp
 from jaxssp.agents._horizon_free._agent import horizon_free
 from jaxssp.agents._lsvi_adaptive._agent import lsvi_adaptive
 from jaxssp.agents._lsvi_ucb import lsvi_ucb, lsvi_ucb_gap
 from jaxssp.agents._oafp import oafp
+from jaxssp.agents._policy_files import load_policy
 from jaxssp.agents._psrl import psrl
 from jaxssp.agents._reduction import Interval, Learner, finite_horizon
 from jaxssp.agents._references import optimal, uniform
@@ -16,6 +17,7 @@ from jaxssp.agents._ucbvi import ucbvi
 
 __all__ = [
     "Agent",
+    "Frozen",
     "Interval",
     "Learner",
     "Transition",
@@ -23,6 +25,7 @@ __all__ = [
     "eb_ssp",
     "finite_horizon",
     "horizon_free",
+    "load_policy",
     "lsvi_adaptive",
     "lsvi_ucb",
     "lsvi_ucb_gap",

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxssp.agents._base import Agent
+from jaxssp.agents._base import Agent, Frozen
 from jaxssp.agents._lsvi_adaptive._agent import LsviAdaptive
 from jaxssp.agents._temporal_difference import TemporalDifference
 from jaxssp.envs._base import Env, wander
@@ -116,6 +116,10 @@ def for_stall(agent: Agent, space: Space) -> str | None:
     settings, is_one_hot = agent.settings(), isinstance(space._structure, OneHot)
     if not agent._is_all_built_in:
         return None
+    if isinstance(agent, Frozen):
+        return (
+            "A frozen policy never leaves a loop: jaxssp.rollouts measures how often it enters one."
+        )
     coarse = (
         "The features may be too coarse to tell a loop from progress: use more of them, of similar "
         "sizes. Up to three axes, try envs.tile_features(low, high, 8, tilings=8). Past that, "

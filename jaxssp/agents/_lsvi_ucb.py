@@ -28,6 +28,7 @@ from jaxssp.agents._settings import (
     takes,
     word,
 )
+from jaxssp.agents._weight_rules import Linear
 from jaxssp.agents.blocks import Fit, Layers, Ridge, backward, newton, value_iteration
 from jaxssp.envs._spaces import Space, State
 
@@ -121,6 +122,10 @@ class LsviUcb(Learner, shared.Storage):
     def act(self, space: Space, memory: _Memory, state: State, steps_left: Array) -> Array:
         q_values = self.q_values(space, memory, state, steps_left)
         return least_index(q_values, space.action_mask(state))
+
+    def _rule(self, memory: _Memory, steps_left: Array, bonus: bool) -> Linear:
+        terms = [0, memory.bonus, 0] if bonus else None
+        return Linear.of_fit(memory.fit, memory.layers.at(steps_left), terms)
 
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         memory = dataclasses.replace(memory, data=memory.data.add(space, step))

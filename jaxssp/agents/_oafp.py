@@ -17,6 +17,7 @@ from jaxssp._core._status import Status, first_failure
 from jaxssp._core._tree import Scalar, pytree, select, static
 from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition, require_finite
+from jaxssp.agents._rules import Rule
 from jaxssp.agents._settings import (
     optional,
     probability,
@@ -24,7 +25,9 @@ from jaxssp.agents._settings import (
     takes,
     word,
 )
+from jaxssp.agents._weight_rules import Linear
 from jaxssp.agents.blocks import Backup, Fit, Ridge
+from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
 MAX_GRID = 2**18
@@ -157,6 +160,13 @@ class Oafp(Agent, shared.Storage):
 
     def act(self, space: Space, memory: _Memory, key: Array, state: State) -> Array:
         return least_index(self.q_values(space, memory, state), space.action_mask(state))
+
+    def _rule(self, space: Space, memory: _Memory, bonus: bool) -> Rule:
+        if self.solver == "grid" or isinstance(space._structure, OneHot):
+            return super()._rule(space, memory, bonus)
+        memory = self._planned(space, memory)
+        weights = jnp.where(memory.point.is_zero, 0, memory.point.parameters)
+        return Linear.of_fit(memory.fit, weights, [0, memory.alpha, 0] if bonus else None)
 
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         novelty = memory.novelty.add(memory.fit.novelty(space, step), step.valid)

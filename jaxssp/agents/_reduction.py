@@ -16,8 +16,10 @@ from jaxssp._core._arguments import integer, positive, real
 from jaxssp._core._status import Status, first_failure
 from jaxssp._core._tree import Scalar, pytree, static
 from jaxssp.agents._base import Agent, Memory, Transition
+from jaxssp.agents._rules import Rule
 from jaxssp.agents._settings import Configured, refuse_stale, setting
-from jaxssp.envs._spaces import Space, State
+from jaxssp.envs._features._structures import OneHot
+from jaxssp.envs._spaces import FiniteSpace, Space, State
 
 T = TypeVar("T")
 
@@ -58,6 +60,10 @@ class Learner(Configured, abc.ABC):
     @abc.abstractmethod
     def observe(self, space: Space, memory: Memory, step: Transition) -> tuple[Memory, Array]:
         """Record a step, and say whether the next interval needs a new plan."""
+
+    def _rule(self, memory: Memory, steps_left: Array, bonus: bool) -> Rule | None:
+        """The policy of one layer, if the learner has a small form of it."""
+        return None
 
     def q_values(self, space: Space, memory: Memory, state: State, steps_left: Array) -> Array:
         """As `Agent.q_values`, in one layer."""
@@ -129,6 +135,15 @@ class FiniteHorizon(Agent):
 
     def q_values(self, space: Space, memory: _Clock, state: State) -> Array:
         return self.learner.q_values(space, memory.learner, state, self._steps_left(memory))
+
+    def _rule(self, space: Space, memory: _Clock, bonus: bool) -> Rule:
+        """That of the first layer."""
+        planned = self._planned(space, memory)
+        if not isinstance(space._structure, OneHot):
+            rule = self.learner._rule(planned.learner, self._steps_left(planned), bonus)
+            if rule is not None:
+                return rule
+        return super()._rule(space, memory if isinstance(space, FiniteSpace) else planned, bonus)
 
     def _steps_left(self, memory: _Clock) -> Array:
         return jnp.asarray(self.horizon, jnp.int32) - memory.layer

@@ -14,7 +14,7 @@ from jaxssp.envs._base import Env, Reference
 from jaxssp.envs._spaces import Space, State
 
 
-class _Memoryless(Agent):
+class Memoryless(Agent):
     skips_padding: ClassVar[bool] = True
 
     def init(self, space: Space) -> Memory:
@@ -29,7 +29,7 @@ class _Memoryless(Agent):
 
 @pytree
 @usual_promotion
-class _Uniform(_Memoryless):
+class _Uniform(Memoryless):
     name: str = static(default="uniform")
 
     def act(self, space: Space, memory: Memory, key: Array, state: State) -> Array:
@@ -42,7 +42,7 @@ class _Uniform(_Memoryless):
 
 
 @pytree
-class _Optimal(_Memoryless):
+class _Optimal(Memoryless):
     reference: Reference
     name: str = static(default="optimal")
 

@@ -23,6 +23,7 @@ from jaxssp.agents._base import (
     sometimes_random,
 )
 from jaxssp.agents._settings import setting, takes
+from jaxssp.agents._weight_rules import ByIndex, Linear
 from jaxssp.agents.blocks import SparseWeights, once
 from jaxssp.envs._spaces import Space, State
 
@@ -157,6 +158,12 @@ class TemporalDifference(Agent):
     def policy(self, space: Space, memory: Memory, states: State = None) -> Array:
         """The greedy action in each of `states`; by default, in all of a finite problem's."""
         return greedy_policy(self, space, memory, states)
+
+    def _rule(self, space: Space, memory: _Memory, bonus: bool) -> Linear | ByIndex:
+        weights = memory.values.weights
+        return (
+            ByIndex.of_weights(weights) if isinstance(weights, SparseWeights) else Linear(weights)
+        )
 
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         here, there = (self.q_values(space, memory, s) for s in (step.state, step.next_state))

@@ -21,7 +21,7 @@ from jaxssp.envs._features._continuous import (
 )
 from jaxssp.envs._features._sparse import sparse_features
 from jaxssp.envs._features._tables import aggregation, tile_coding
-from jaxssp.envs._finite import FiniteEnv, stack, unchecked
+from jaxssp.envs._finite import FiniteEnv, unchecked
 from jaxssp.envs._functions import from_functions
 from jaxssp.envs._noise import with_cost_noise
 from jaxssp.envs._readers._arrays import from_arrays
@@ -30,6 +30,7 @@ from jaxssp.envs._readers._files import load
 from jaxssp.envs._readers._gymnasium import from_gymnasium, to_gymnasium
 from jaxssp.envs._readers._gymnax import from_gymnax
 from jaxssp.envs._spaces import FiniteSpace, Space
+from jaxssp.envs._stacking import stack
 
 __all__ = [
     "Assumptions",

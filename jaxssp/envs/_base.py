@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxssp._core._loops import once
@@ -52,6 +53,24 @@ class TableReference(Reference):
         return self.policy[state]
 
 
+@pytree
+class InOwnSpace(Reference):
+    """An optimum that still reads the features for which it was found."""
+
+    initial_value: Array
+    reference: Reference
+    space: Space
+
+    def gap(self, space: Space, state: State, action: Array) -> Array:
+        return self.reference.gap(self.space, state, action)
+
+    def action(self, space: Space, state: State) -> Array:
+        return self.reference.action(self.space, state)
+
+    def _value(self, space: Space, state: State) -> Array | None:
+        return self.reference._value(self.space, state)
+
+
 def paid(noise: Callable[[Array, Array], Array] | None, key: Array, mean: Array) -> Array:
     """The cost that a step pays. `key` is the step's own, and no other draw shares the noise's."""
     if noise is None:
@@ -61,14 +80,13 @@ def paid(noise: Callable[[Array, Array], Array] | None, key: Array, mean: Array)
 
 @dataclasses.dataclass(frozen=True)
 class Canvas:
-    """How to draw a problem whose states are points of the plane."""
+    """The box in which a problem's states lie, and how to draw it."""
 
     low: tuple[float, ...]
     high: tuple[float, ...]
-    axes: tuple[str, str] = ("", "")
-    actions: tuple[str, ...] | None = None  # Their names.
+    axes: tuple[str, ...] | None = None  # Their names.
+    actions: tuple[str, ...] | None = None  # Likewise.
     are_moves: bool = False  # The actions are up, right, down and left.
-    part: str | None = None  # The entry that is the point, where a state is a dictionary.
 
 
 class Env(abc.ABC):
@@ -104,6 +122,26 @@ class Env(abc.ABC):
     @property
     def dim(self) -> int:
         return self.space.dim
+
+    @property
+    def box(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The corners (low, high) between which the states' coordinates lie, if they are known."""
+        canvas = self._canvas
+        return None if canvas is None else (np.array(canvas.low), np.array(canvas.high))
+
+    def _seen(self, state: State) -> Any:
+        """The part of a state that a function of features is given."""
+        return state
+
+    def _with_seen(self, state: State, seen: Any) -> State:
+        return seen
+
+    def _with_function(self, features: Callable[[Any], Array]) -> "Env":
+        """The same problem, with features that this function computes from what is `_seen`."""
+        raise TypeError(
+            f"with_features cannot change the space of {type(self).__name__}: build it with "
+            "envs.from_functions, or give it another space yourself"
+        )
 
     @property
     def batch_shape(self) -> tuple[int, ...]:

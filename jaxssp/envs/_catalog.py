@@ -1,7 +1,8 @@
 """Built-in problems by name."""
 
 import inspect
-from collections.abc import Callable
+import typing
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from jaxssp._core._arguments import choice
 from jaxssp.envs._base import Env
 from jaxssp.envs._families import _generators
 from jaxssp.envs._families._acrobot import acrobot
+from jaxssp.envs._families._control import Basis
 from jaxssp.envs._families._gridworld import grid_3x4, gridworld
 from jaxssp.envs._families._mountain_car import mountain_car
 from jaxssp.envs._families._navigation import navigation
@@ -16,6 +18,8 @@ from jaxssp.envs._families._pendulum import pendulum
 from jaxssp.envs._families._puddle_world import puddle_world
 from jaxssp.envs._families._racetrack import racetrack
 from jaxssp.envs._families._tabular import chain, random_mdp
+from jaxssp.envs._features._attaching import with_features
+from jaxssp.envs._features._named import SIZES
 from jaxssp.envs._noise import with_cost_noise
 from jaxssp.envs._readers._files import load
 
@@ -39,16 +43,40 @@ BUILT_IN: dict[str, Callable[..., Env]] = {
 def make(name: str, *, cost_noise: str | None = None, **options: Any) -> Env:
     """Build a built-in problem by name, or load one from a file.
 
-    `cost_noise` is as for `with_cost_noise`, and the other options are the problem's own.
+    `cost_noise` is as for `with_cost_noise`. `features` and its sizes are as for `with_features`.
+    The other options are the problem's own. Where that has a `side` of its own, as `navigation`
+    does, write `feature_side`.
 
     >>> make("lower-bound", dim=3)
     FiniteEnv(num_states=1, num_actions=4, dim=3)
     """
     if cost_noise is not None:
         return with_cost_noise(make(name, **options), cost_noise)
+    own = {} if Path(name).suffix else _options_of(name)
+    if "features" in options and not _builds_its_features(name, own, options):
+        features, sizes = options.pop("features"), split_sizes(options, own)
+        return with_features(make(name, **options), features, **sizes)
     if Path(name).suffix:
         return load(name, **options)
-    factory = BUILT_IN[choice("problem", name, BUILT_IN)]
     for option in options:
-        choice(f"option of {name}", option, [*inspect.signature(factory).parameters, "cost_noise"])
-    return factory(**options)
+        choice(f"option of {name}", option, list(dict.fromkeys([*own, "cost_noise", "features"])))
+    return BUILT_IN[name](**options)
+
+
+def _options_of(name: str) -> Mapping[str, Any]:
+    return inspect.signature(BUILT_IN[choice("problem", name, BUILT_IN)]).parameters
+
+
+def _builds_its_features(name: str, own: Mapping[str, Any], options: dict[str, Any]) -> bool:
+    """A control problem does, with its own defaults. So does an archive, from an array."""
+    features = options["features"]
+    if not isinstance(features, str):
+        return Path(name).suffix.lower() == ".npz" and not callable(features)
+    return "features" in own and features in typing.get_args(Basis) and options.keys() <= own.keys()
+
+
+def split_sizes(options: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Take the sizes of the features out of `options`. `own` are the options of the problem."""
+    names = SIZES if "features" in own else SIZES - own.keys()
+    taken = [name for name in options if name in names or name.startswith("feature_")]
+    return {name.removeprefix("feature_"): options.pop(name) for name in taken}

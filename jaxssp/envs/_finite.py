@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import chex
@@ -23,7 +22,7 @@ from jaxssp._exact._names import Names
 from jaxssp._exact._solver import Solution, solve_model
 from jaxssp.envs._base import Env, TableReference, paid
 from jaxssp.envs._features._structures import OneHot
-from jaxssp.envs._features._tables import on_device, written_out
+from jaxssp.envs._features._tables import on_device
 from jaxssp.envs._spaces import FiniteSpace, State
 
 RESOLUTION = 2.0**-23
@@ -80,6 +79,30 @@ class FiniteEnv(Env):
         names = self._names()
         numbers = np.arange(self.num_actions).astype(str)
         return np.broadcast_to(numbers, self.costs.shape) if names is None else names.actions
+
+    @property
+    def coordinates(self) -> np.ndarray | None:
+        """[S, n] Where each state is, if the problem has a map.
+
+        They are its row and column, and on a racetrack its velocity along each.
+        """
+        if self._track is not None:
+            return np.array(self._track.cars)
+        if self.cells is None:
+            return None
+        cells = np.asarray(self.cells)
+        # A map that names its goal keeps a state for that cell, which no episode is ever in.
+        places = np.tile(np.argwhere(cells == self.num_states)[0], (self.num_states, 1))
+        has_state = (cells >= 0) & (cells < self.num_states)
+        places[cells[has_state]] = np.argwhere(has_state)
+        return places
+
+    @property
+    def box(self) -> tuple[np.ndarray, np.ndarray] | None:
+        if (coordinates := self.coordinates) is None:
+            return None
+        low, high = coordinates.min(axis=0), coordinates.max(axis=0)
+        return low.astype(float), np.maximum(high, low + 1).astype(float)
 
     def _names(self) -> Names | None:
         return None if self._exact is None else self._exact[0].names
@@ -189,10 +212,10 @@ def from_model(model: Model, solution: Solution | None = None) -> FiniteEnv:
         reference=table_reference(solution),
         costs=jnp.asarray(model.costs, float),
         _targets=jnp.asarray(model.targets),
-        _cdf=_cdf(model.probabilities),
-        _hub_cdf=None if model.hubs is None else _cdf(model.hubs),
+        _cdf=rounded_cdf(model.probabilities),
+        _hub_cdf=None if model.hubs is None else rounded_cdf(model.hubs),
         _initial_states=jnp.asarray(starts, jnp.int32),
-        _initial_cdf=_cdf(model.initial[starts]),
+        _initial_cdf=rounded_cdf(model.initial[starts]),
         _exact=_tree.seal((model, solution)),
         _has_rare_outcome=any(map(_has_rare_outcome, drawn)),
         _chances=jnp.asarray(model.probabilities, float),
@@ -201,7 +224,7 @@ def from_model(model: Model, solution: Solution | None = None) -> FiniteEnv:
     )
 
 
-def _cdf(probabilities: np.ndarray) -> Array:
+def rounded_cdf(probabilities: np.ndarray) -> Array:
     """Cumulative sums, rounded to the sampler's grid: the same numbers in any precision."""
     sums = np.cumsum(probabilities, axis=-1)
     totals = sums[..., -1:]
@@ -265,49 +288,3 @@ def unchecked(
         _has_rare_outcome=False,
         _chances=transitions / jnp.where(totals > 0, totals, 1),
     )
-
-
-def stack(problems: Sequence[FiniteEnv]) -> FiniteEnv:
-    """Stack finite problems of one shape along a new first axis, for `jax.vmap`."""
-    solved = [exact(problem, "envs.stack") for problem in problems]
-    kinds = {repr(problem) for problem in problems}
-    if len(kinds) != 1 or problems[0].batch_shape:
-        raise ValueError(f"envs.stack needs single problems of one shape, not {sorted(kinds)}")
-    if len({model.hubs is None for model, _ in solved}) > 1:
-        raise ValueError("envs.stack cannot mix large factored problems with tabulated ones")
-    slots = max(model.targets.shape[-1] for model, _ in solved)
-    spread = any(len(problem._initial_states) > 1 for problem in problems)
-    rare = any(problem._has_rare_outcome for problem in problems)
-
-    if len({jax.tree.structure(problem._noise) for problem in problems}) > 1:
-        raise ValueError("envs.stack needs problems with one kind of cost noise")
-    is_mixed = len({problem.space._structure for problem in problems}) > 1
-    by_move = any(model.move_costs is not None for model, _ in solved)
-
-    def widen(model: Model, solution: Solution, noise: Partial | None) -> FiniteEnv:
-        padding = ((0, 0), (0, 0), (0, slots - model.targets.shape[-1]))
-        costs = model.costs[..., None] if model.move_costs is None else model.move_costs
-        features = model.features
-        if is_mixed and features is not None:
-            features = written_out(features, model.costs.shape[1])
-        model = dataclasses.replace(
-            model,
-            features=features,
-            targets=np.pad(model.targets, padding),
-            names=None,
-            named_goals=None,
-            probabilities=np.pad(model.probabilities, padding),
-            move_costs=np.pad(np.broadcast_to(costs, model.targets.shape), padding)
-            if by_move
-            else None,
-        )
-        problem = from_model(model, solution)
-        problem = dataclasses.replace(problem, _has_rare_outcome=rare)._with_noise(noise)
-        if spread:
-            everywhere = jnp.arange(model.num_states, dtype=jnp.int32)
-            return dataclasses.replace(
-                problem, _initial_states=everywhere, _initial_cdf=_cdf(model.initial)
-            )
-        return problem
-
-    return _tree.stack([widen(*pair, p._noise) for pair, p in zip(solved, problems, strict=True)])

@@ -1,5 +1,6 @@
 """Problems given by functions, over states of any shape."""
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable
@@ -16,8 +17,10 @@ from jaxssp._core._programs import Program, as_partial
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tracing import is_built_in, shapes_of
 from jaxssp._core._tree import copied, in_default_float, pytree, select, static
-from jaxssp.envs._base import Canvas, Env, Reference, paid
+from jaxssp.envs._base import Canvas, Env, InOwnSpace, Reference, paid
 from jaxssp.envs._calls import Example, drawing, reading, state_of, strong, with_action
+from jaxssp.envs._features._continuous import corners
+from jaxssp.envs._features._named import named_features
 from jaxssp.envs._features._sparse import active_indices, sparse_size
 from jaxssp.envs._features._structures import Copies, Dense, Sparse
 from jaxssp.envs._spaces import FunctionSpace, Space, State
@@ -92,6 +95,11 @@ class FunctionEnv(Env):
     _noise: Partial | None = None  # See `with_cost_noise`.
     _canvas: Canvas | None = static(default=None)
     _measures: _Measures | None = static(default=None)
+    _place: Array | None = None  # [] Its number in a stack, from `envs.stack`.
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return () if self._place is None else self._place.shape
 
     @property
     def _reference_as_built(self) -> Reference | None:
@@ -113,6 +121,14 @@ class FunctionEnv(Env):
         cost = jnp.where(done, 0, paid(self._noise, key, self._mean_cost(state, action)))
         return next_state, cost, jnp.asarray(self._is_goal(next_state), bool)
 
+    def _with_function(self, features: Callable[[State], Array]) -> "FunctionEnv":
+        at_state = functools.partial(state_of, self._reset)
+        space = function_space(features, at_state, self.num_actions, self.space._mask)
+        reference = self._reference_as_built
+        if reference is not None:
+            reference = InOwnSpace(reference.initial_value, reference, self.space)
+        return dataclasses.replace(self, space=space, reference=reference, _measures=None)
+
     def _mean_cost(self, state: State, action: Array) -> Array:
         return jnp.asarray(self._cost(state, action), float)
 
@@ -121,12 +137,14 @@ class FunctionEnv(Env):
 
     def __repr__(self) -> str:
         optimum = "unknown" if self.reference is None else "known"
-        return f"FunctionEnv(num_actions={self.num_actions}, dim={self.dim}, optimum {optimum})"
+        stack = f", batch_shape={self.batch_shape}" if self.batch_shape else ""
+        sizes = f"num_actions={self.num_actions}, dim={self.dim}"
+        return f"FunctionEnv({sizes}, optimum {optimum}{stack})"
 
 
 def from_functions(
     *,
-    features: Callable[[State], Array],
+    features: Callable[[State], Array] | str,
     sample: Callable[[Array, State, Array], State],
     cost: Callable[[State, Array], Array],
     is_goal: Callable[[State], Array],
@@ -137,6 +155,7 @@ def from_functions(
     b_star: float | None = None,
     t_star: float | None = None,
     c_min: float | None = None,
+    box: tuple[Any, Any] | None = None,
 ) -> Env:
     """Build a problem from JAX functions of one state, which may be any pytree of arrays.
 
@@ -146,6 +165,7 @@ def from_functions(
 
     Args:
         features: `features(state)` is [A, d]. Or it is [k], and each action gets its own copy.
+            With a `box`, it may be a name, as for `with_features`.
         sample: `sample(key, state, action)` draws the next state.
         cost: `cost(state, action)` is at least 0.
         is_goal: `is_goal(state)`.
@@ -156,10 +176,15 @@ def from_functions(
         b_star: A bound on the largest optimal value, for `agents.make`.
         t_star: A bound on the optimal policy's expected time to the goal, likewise.
         c_min: The least cost, likewise.
+        box: The corners (low, high) between which the numbers of a state lie, in the order of
+            `jax.flatten_util.ravel_pytree`. Features can then be named, and pictures span it.
     """
     reset = drawing(reset, tuple)
     at_state = functools.partial(state_of, reset)
     at_pair = functools.partial(with_action, at_state)
+    canvas = None if box is None else _canvas_of(box, *at_state())
+    if isinstance(features, str):
+        features = named_features(features, box, {})
     space = function_space(features, at_state, num_actions, action_mask)
     sample, cost = drawing(sample, at_pair), reading(cost, at_pair)
     is_goal = reading(is_goal, at_state)
@@ -185,8 +210,18 @@ def from_functions(
         _cost=cost,
         _is_goal=is_goal,
         _constants={name: real(name, v) for name, v in constants.items() if v is not None},
+        _canvas=canvas,
         _measures=_measures_of(reference, space, at_pair),
     )
+
+
+def _canvas_of(box: Any, state: State) -> Canvas:
+    if not hasattr(box, "__len__") or len(box) != 2:
+        raise ValueError(f"box must be the two corners (low, high), not {box!r}")
+    low, high = corners(*box)
+    if len(low) != (size := sum(leaf.size for leaf in jax.tree.leaves(state))):
+        raise ValueError(f"a state has {size} numbers, and each corner of the box has {len(low)}")
+    return Canvas(tuple(map(float, low)), tuple(map(float, high)))
 
 
 def function_space(

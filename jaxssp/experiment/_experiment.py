@@ -6,7 +6,7 @@ import functools
 import os
 import tomllib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,10 +14,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxssp import probes
 from jaxssp._core._archive import open_text, user_path
 from jaxssp._core._arguments import choice, integer, positive, real, root_seed
 from jaxssp._fused import BuildError
 from jaxssp._rollout._record import Record
+from jaxssp._rollout._result import RANKINGS
 from jaxssp._rollout._run import with_own_code
 from jaxssp._sweep import _sizing
 from jaxssp._sweep._engines import ENGINES
@@ -44,7 +46,8 @@ class Experiment:
 
     Attributes:
         problems: A `name` is a built-in problem, a file, or an `Env`. With `per_seed` true, each
-            seed draws its own problem from a random family.
+            seed draws its own problem from a random family. `features` and its sizes are as for
+            `envs.make`. Your own go in a dictionary by label.
         agents: A `name` is a built-in agent, or a function `(env, num_episodes, **options)`.
         seeds: How many seeds.
         episodes: Episodes for each seed.
@@ -57,6 +60,8 @@ class Experiment:
         engine: As for `jaxssp.sweep`. Under "auto", a cell that is begun keeps its own.
         keep_state: Keep each seed's final state on disk, for `agent_state` and for a longer run.
         lock: Hold the folder against other sweeps. Some cluster file systems cannot.
+        probe: A function as for `Record`, or the name of one of `jaxssp.probes`.
+        rank_by: What the report's tables compare: see `Report`.
 
     >>> Experiment(["detour"], [{"name": "lsvi-ucb", "bonus_scale": [0.5, 1]}], 64, 1000)
     Experiment(2 cells, 64 seeds, 1,000 episodes)
@@ -67,7 +72,7 @@ class Experiment:
     seeds: int
     episodes: int
     seed: int = 0
-    record: int | Sequence[int] | None = None
+    record: Record | int | Sequence[int] | None = None
     max_steps: int | None = None
     tile_width: int | None = None
     max_memory: float | None = None
@@ -75,6 +80,8 @@ class Experiment:
     engine: str = "auto"
     keep_state: bool = True
     lock: bool = True
+    probe: Callable[..., Any] | str | None = None
+    rank_by: str = "total"
 
     def __post_init__(self) -> None:
         for name in "seeds", "episodes":
@@ -82,6 +89,7 @@ class Experiment:
         object.__setattr__(self, "seed", root_seed(self.seed))
         real("checkpoint_seconds", self.checkpoint_seconds)
         choice("engine", self.engine, ENGINES)
+        choice("rank_by", self.rank_by, RANKINGS)
         for name in "keep_state", "lock":
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"{name} must be true or false, not {getattr(self, name)!r}")
@@ -117,8 +125,17 @@ class Experiment:
             self.seed,
             self.episodes,
             max_steps=self.max_steps,
-            record=self.record,
+            record=self._record(),
         )
+
+    def _record(self) -> Record:
+        record = self.record if isinstance(self.record, Record) else Record(self.record)
+        probe = self.probe
+        if isinstance(probe, str):
+            probe = getattr(probes, choice("probe", probe.replace("-", "_"), probes.__all__))
+        if probe is not None and record.probe is not None:
+            raise ValueError("give a probe once: as probe, or in record")
+        return record if probe is None else dataclasses.replace(record, probe=probe)
 
     def __repr__(self) -> str:
         sizes = f"{self.seeds:,} seeds, {self.episodes:,} episodes"
@@ -145,7 +162,7 @@ class Experiment:
 
     def _require_room_for_report(self) -> None:
         points = len(self._recipes[0].job.points)
-        size = len(self._recipes) * self.seeds * (3 * points * jnp.zeros(()).itemsize + 64)
+        size = len(self._recipes) * self.seeds * (points * (3 * jnp.zeros(()).itemsize + 4) + 64)
         if size > 0.8 * _sizing.host_memory():
             raise MemoryError(
                 f"the report needs about {gigabytes(size)} for all cells, and this host has "
@@ -188,7 +205,7 @@ class Experiment:
             _hosts.on_leader(functools.partial(self._conclude, folder, manifest, stores))
             if jax.process_index() != 0:  # The leader has replaced the files that these have read.
                 stores = stores_of(folder, manifest, manifest.report)
-            report = report_of(manifest.report, stores)
+            report = report_of(manifest.report, stores, self.rank_by)
         if failures := report.failures():
             warnings.warn(failures, RuntimeWarning, stacklevel=2)
         return report
@@ -197,7 +214,7 @@ class Experiment:
         """Lock the folder and enter the cells. Returns the fields of the manifest to end with."""
         held.enter_context(_folder.locked(folder, self.lock))
         manifest = _folder.manifest_of(folder)
-        points = self.record.points if isinstance(self.record, Record) else self.record
+        points = self._record().points
         planner = Planner(folder, manifest, self.seeds, self.engine, self.tile_width)
         view = planner.plan(recipes, self._size, np.ndim(points) > 0)  # type: ignore[arg-type]
         _folder.clear_partial(folder)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxssp._rollout._result import NewerFormat
+from jaxssp._core._archive import NewerFormat
 from jaxssp.experiment import _manifest, _store
 from jaxssp.experiment._manifest import CellRecord, Extent, Manifest
 

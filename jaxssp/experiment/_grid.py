@@ -18,9 +18,10 @@ from jaxssp import agents, envs
 from jaxssp._core import _arguments
 from jaxssp._core._archive import COMPRESSIONS
 from jaxssp._rollout._loop import Job
-from jaxssp._rollout._run import describe, make_job, require_single
+from jaxssp._rollout._run import describe, make_job, require_single, with_own_code
 from jaxssp._sweep import _fingerprints
 from jaxssp._sweep._resuming import difference
+from jaxssp.envs._catalog import split_sizes
 from jaxssp.experiment import _older
 from jaxssp.experiment._cell import Cell
 from jaxssp.experiment._manifest import CellRecord
@@ -37,6 +38,7 @@ class Variant:
     label: str
     options: dict[str, Any]
     per_seed: bool
+    own_features: Any = None  # A function or an array, whose label is the option `features`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +80,8 @@ class Recipe:
         """The options that choose built-in functions. Unlike a hash, they outlive an upgrade."""
         problem, words = self.problem, []
         is_table = isinstance(self.job.env, envs.FiniteEnv) and not problem.per_seed
-        if not is_table and not isinstance(problem.source, envs.Env):
+        is_own = isinstance(problem.source, envs.Env) or problem.own_features is not None
+        if not is_table and not is_own:
             words.append(str(problem.source))
         if problem.options.get("cost_noise"):
             words.append(str(problem.options["cost_noise"]))
@@ -87,7 +90,7 @@ class Recipe:
     def has_programs_of(self, record: CellRecord) -> bool:
         """Whether the user's own functions do here what they did there."""
         own = self.record.settings
-        names = ["hash_agent"] if own["problem_words"] else ["hash_agent", "hash_problem"]
+        names = ["hash_agent", "hash_probe", *([] if own["problem_words"] else ["hash_problem"])]
         return all(own.get(name) == record.settings.get(name) for name in names)
 
     def has_problems_of(self, record: CellRecord) -> bool:
@@ -158,14 +161,34 @@ def choices(kind: str, entries: Sequence[Any]) -> list[Variant]:
                 per_seed = options.pop("per_seed", False)
             if not isinstance(label, str) or not isinstance(per_seed, bool):
                 raise ValueError("name and label must be text, and per_seed true or false")
+            labelled = _own_features(options) if kind == "problems" else {}
             grids = {name: _values(name, value) for name, value in options.items()}
             if np.prod([len(grid) for grid in grids.values()], dtype=float) > MAX_CELLS:
                 raise ValueError(f"its grid has more than {MAX_CELLS:,} cells")
             for values in itertools.product(*grids.values()):
-                found.append(
-                    Variant(source, label, dict(zip(grids, values, strict=True)), per_seed)
-                )
+                chosen = dict(zip(grids, values, strict=True))
+                features = labelled.get(chosen["features"]) if labelled else None
+                found.append(Variant(source, label, chosen, per_seed, features))
     return found
+
+
+def _own_features(options: dict[str, Any]) -> dict[str, Any]:
+    """The user's functions and arrays of features by label. `options` is left with their labels."""
+    given = options.get("features")
+    if isinstance(given, Mapping) and "name" in given:
+        sizes = {f"feature_{size}": value for size, value in given.items() if size != "name"}
+        options.update(sizes, features=given["name"])
+        return {}
+    if not isinstance(given, Mapping):
+        listed = list(given) if isinstance(given, list | tuple) else [given]
+        if all(each is None or isinstance(each, str) for each in listed):
+            return {}
+        given = {
+            each if isinstance(each, str) else f"own {number}": each
+            for number, each in enumerate(listed, start=1)
+        }
+    options["features"] = list(given)
+    return {label: "one-hot" if each is None else each for label, each in given.items()}
 
 
 def _stem(path: Path) -> str:
@@ -181,11 +204,16 @@ def _values(name: str, value: Any) -> list[Any]:
 
 
 def _problem(choice: Variant, seed: int, index: int) -> envs.Env:
-    if isinstance(choice.source, envs.Env):
-        if choice.options or choice.per_seed:
-            raise ValueError("a problem that is already built takes no options")
-        return choice.source
     options = dict(choice.options)
+    if choice.own_features is not None:
+        options["features"] = choice.own_features
+    if isinstance(choice.source, envs.Env):
+        env = choice.source
+        if "features" in options:
+            env = envs.with_features(env, options.pop("features"), **split_sizes(options, {}))
+        if options or choice.per_seed:
+            raise ValueError("a problem that is already built takes no options but its features")
+        return env
     if choice.per_seed:
         if "key" in options:
             raise ValueError("per_seed draws the key, so leave key out")
@@ -217,6 +245,9 @@ def recipes(
                 built.append(_agent(learner, env, episodes))
         for learner, agent in zip(learners, _one_capacity(learners, built), strict=True):
             job, trajectory_steps = make_job(env, agent, episodes, reference=None, **run)
+            if job.probe is not None:
+                with blaming(f"the probe of {learner.label!r} on {problem.label!r}"):
+                    job = with_own_code(job)
             require_single(env, agent, "List them one by one.")
             if trajectory_steps:
                 raise ValueError("an experiment records no trajectories; use jaxssp.sweep")
@@ -237,8 +268,8 @@ def identified(recipes: list[Recipe]) -> list[Recipe]:
         if recipe.problem.per_seed:  # The other seeds' agents are built as they run.
             agent = _agent(recipe.agent, job.env, int(job.points[-1]))
             job = dataclasses.replace(job, agent=agent)
-        both = hashes[id(job.env)] | _fingerprints.of_agent(agent, job.env)
-        found.append(dataclasses.replace(recipe, job=job, hashes=both))
+        own = _fingerprints.of_agent(agent, job.env) | _fingerprints.of_probe(job)
+        found.append(dataclasses.replace(recipe, job=job, hashes=hashes[id(job.env)] | own))
     return found
 
 

@@ -8,8 +8,7 @@ import re
 from pathlib import Path
 from typing import Any, Self
 
-from jaxssp._core._archive import replacing
-from jaxssp._rollout._result import NewerFormat
+from jaxssp._core._archive import NewerFormat, replacing
 from jaxssp._sweep._resuming import MAY_DIFFER, PROGRAMS, rounded
 from jaxssp.agents._catalog import is_default
 from jaxssp.experiment import _older

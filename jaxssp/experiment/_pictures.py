@@ -1,6 +1,6 @@
-"""A report's pictures: agents side by side, and regret against each swept setting."""
+"""A report's pictures: agents side by side, and their results against each swept setting."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,23 +9,39 @@ from jaxssp._rollout._result import Result
 from jaxssp.experiment._cell import Cell, file_name, readable_name, titled
 from jaxssp.plot._canvas import COLUMN, saved_axes
 from jaxssp.plot._layout import set_title
+from jaxssp.plot._learning import numbers_of
 
 _LEGEND_ROW = 0.14  # Inches.
 
 
-def file_names(cells: list[Cell]) -> list[str]:
+Picture = tuple[str, str, str]
+"""Its kind, its title, and the swept setting or the probe's entry that it shows, if any."""
+
+
+def extra_kinds(results: dict[Cell, Result]) -> list[Picture]:
+    """Learning curves where the optimum is unknown, and each entry of a probe that is a number."""
+    found: list[Picture] = []
+    for cell, result in results.items():
+        if result.pseudo_regret is None:
+            found.append(("learning", cell.problem_title, ""))
+        found += [("probe", cell.problem_title, name) for name in numbers_of(result)]
+    return list(dict.fromkeys(found))
+
+
+def file_names(cells: list[Cell], extras: Sequence[Picture] = ()) -> list[str]:
     """The paths of these cells' pictures, relative to the report's folder."""
-    stems = _stems(cells).values()
+    stems = _stems(cells, extras).values()
     return [f"{stem}.{ending}" for stem in stems for ending in ("png", "pdf", "svg")]
 
 
-def _stems(cells: list[Cell]) -> dict[tuple[str, str | None], str]:
-    """For each picture's title and swept setting, if it has one, its file without an ending."""
-    words: dict[tuple[str, str | None], str] = {}
-    for cell in cells:
-        words[cell.problem_title, None] = f"compare {cell.problem_title}"
-    for title, setting in _sweeps(cells):
-        words[title, setting] = f"sweep {setting} {title}"
+def _stems(cells: list[Cell], extras: Sequence[Picture]) -> dict[Picture, str]:
+    """For each picture, its file without an ending."""
+    pictures = [("compare", cell.problem_title, "") for cell in cells]
+    pictures += [("sweep", title, setting) for title, setting in _sweeps(cells)]
+    words = {
+        (kind, title, name): " ".join(filter(None, (kind, name, title)))
+        for kind, title, name in (*pictures, *extras)
+    }
     stems, taken = {}, set[str]()
     for picture, text in words.items():
         name = readable_name(text)
@@ -36,28 +52,36 @@ def _stems(cells: list[Cell]) -> dict[tuple[str, str | None], str]:
     return stems
 
 
-def draw_all(results: dict[Cell, Result], chosen: dict[Cell, slice], folder: Path) -> None:
+def draw_all(
+    results: dict[Cell, Result], chosen: dict[Cell, slice], rank_by: str, folder: Path
+) -> None:
     """Draw every picture. `chosen` maps each agent's best cell to the seeds to show."""
     by_problem: dict[str, dict[str, Any]] = {}
     for cell, seeds in chosen.items():
         curves = by_problem.setdefault(cell.problem_title, {})
         curves[cell.agent_title] = results[cell].take(seeds)
-    stems = _stems(list(results))
+    sweeps = _sweeps(list(results))
 
-    def canvases(stem: str, lines: int) -> Iterator[Any]:
-        paper = COLUMN[0], COLUMN[1] + _LEGEND_ROW * max(lines - 4, 0)
+    def draw(kind: str, title: str, name: str, ax: Any) -> None:
+        if kind == "sweep":
+            lines = {
+                label: {x: results[cell] for x, cell in line.items()}
+                for label, line in sweeps[title, name].items()
+            }
+            plot.final_regret(lines, ax, rank_by=rank_by).set_xlabel(name, parse_math=False)
+        elif kind == "probe":
+            have_it = {k: r for k, r in by_problem[title].items() if name in numbers_of(r)}
+            plot.probe(have_it, ax, name=name)
+        else:
+            (plot.regret if kind == "compare" else plot.learning)(by_problem[title], ax)
+        set_title(ax, title)
+
+    for (kind, title, name), stem in _stems(list(results), extra_kinds(results)).items():
+        count = len(sweeps[title, name] if kind == "sweep" else by_problem[title])
+        paper = COLUMN[0], COLUMN[1] + _LEGEND_ROW * max(count - 4, 0)
         for endings, size in (["png"], None), (["pdf", "svg"], paper):
             with saved_axes(*(folder / f"{stem}.{ending}" for ending in endings), size=size) as ax:
-                yield ax
-
-    for title, curves in by_problem.items():
-        for ax in canvases(stems[title, None], len(curves)):
-            set_title(plot.regret(curves, ax), title)
-    for (title, setting), lines in _sweeps(list(results)).items():
-        finals = {label: {x: results[c] for x, c in line.items()} for label, line in lines.items()}
-        for ax in canvases(stems[title, setting], len(lines)):
-            set_title(plot.final_regret(finals, ax), title)
-            ax.set_xlabel(setting, parse_math=False)
+                draw(kind, title, name, ax)
 
 
 def _sweeps(cells: list[Cell]) -> dict[tuple[str, str], dict[str, dict[float, Cell]]]:

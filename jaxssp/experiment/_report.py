@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from jaxssp._core._archive import replacing, user_path
+from jaxssp._core._arguments import choice
 from jaxssp._core._statistics import estimate
-from jaxssp._rollout._result import CURVES, Result, curve_name
+from jaxssp._rollout._result import CURVES, RANKINGS, Result, curve_name
 from jaxssp.experiment import _pictures
 from jaxssp.experiment._cell import Cell
 from jaxssp.experiment._manifest import Manifest, View
@@ -27,17 +28,35 @@ CHOOSING, HELD_OUT = slice(0, None, 2), slice(1, None, 2)
 class Report:
     """Each cell's result, and the tables made from them.
 
-    The tables are about the last point of the pseudo-regret, or of the cost where the optimum is
-    unknown. Intervals are Student's, at 95%. Failed seeds are counted and left out.
+    The tables are about the pseudo-regret, or the cost where the optimum is unknown. Intervals are
+    Student's, at 95%. Failed seeds are counted and left out.
+
+    Attributes:
+        results: By cell.
+        rank_by: "total" compares the sum over the whole run. "final" compares the mean of an
+            episode in its last quarter, or since the last point that was recorded before that.
     """
 
     results: dict[Cell, Result]
+    rank_by: str = "total"
+
+    def __post_init__(self) -> None:
+        choice("rank_by", self.rank_by, RANKINGS)
+
+    def ranked_by(self, rank_by: str) -> "Report":
+        """The same results, compared by their "total" or their "final" performance."""
+        return dataclasses.replace(self, rank_by=rank_by)
 
     def finals(self, cell: Cell) -> np.ndarray:
-        """[seeds] The final pseudo-regret or cost; NaN for a seed that failed."""
+        """[seeds] The number by which each is ranked; NaN for a seed that failed."""
+        return self.results[cell]._score(self.rank_by)
+
+    def _measure(self, cell: Cell) -> str:
         result = self.results[cell]
-        final = getattr(result, curve_name(result, None))[:, -1].astype(np.float64)
-        return np.where(result.status == 0, final, np.nan)
+        name = curve_name(result, None)
+        if self.rank_by == "total":
+            return name
+        return f"{name} per episode, last {result._last_quarter()[1]}"
 
     def _row(self, cell: Cell, seeds: slice = slice(None)) -> dict[str, Any]:
         numbers = np.arange(len(self.results[cell].status))[seeds]
@@ -46,7 +65,7 @@ class Report:
         return {
             "problem": cell.problem_title,
             "agent": cell.agent_title,
-            "measure": curve_name(self.results[cell], None),
+            "measure": self._measure(cell),
             **_summary(finals),
             "median": float(np.nanmedian(finals)) if known else np.nan,
             "worst": float(np.nanmax(finals)) if known else np.nan,
@@ -119,6 +138,10 @@ class Report:
         for name in CURVES:
             curves = [blank if getattr(r, name) is None else getattr(r, name) for r in results]
             data[name] = ("cell", "seed", "episode"), np.stack(curves)
+        data["step_counts"] = (
+            ("cell", "seed", "episode"),
+            np.stack([r.step_counts for r in results]),
+        )
         for name in "status", "steps", "plans":
             data[name] = ("cell", "seed"), np.stack([getattr(r, name) for r in results])
         labels = [
@@ -144,12 +167,12 @@ class Report:
         texts = {f"{name}.csv": as_csv(rows) for name, rows in tables.items() if rows}
         texts |= {"report.txt": f"{self!r}\n", "table.tex": self.to_latex()}
         path = user_path(folder)
-        pictures = _pictures.file_names(list(self.results))
+        pictures = _pictures.file_names(list(self.results), _pictures.extra_kinds(self.results))
         with replacing_report(path, [*texts, *pictures]):
             for name, text in texts.items():
                 with replacing(path / name) as file:
                     file.write(text.encode())
-            _pictures.draw_all(self.results, self.chosen(), path)
+            _pictures.draw_all(self.results, self.chosen(), self.rank_by, path)
 
 
 def _summary(values: np.ndarray) -> dict[str, Any]:
@@ -181,10 +204,10 @@ def stores_of(folder: Path, manifest: Manifest, view: View) -> dict[str, Store]:
     }
 
 
-def report_of(view: View, stores: dict[str, Store]) -> Report:
+def report_of(view: View, stores: dict[str, Store], rank_by: str = "total") -> Report:
     results = {}
     for shown in view.cells:
         cell = Cell(**shown["cell"])._stored_in(shown["folder"])
         results[cell] = stores[cell.folder].result(view.seeds)
         results[cell].settings.update(env=cell.problem)
-    return Report(results)
+    return Report(results, rank_by)

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxssp._core._archive import NewerFormat
 from jaxssp._core._status import Status
 from jaxssp._rollout._loop import RunState
-from jaxssp._rollout._result import NewerFormat, OnDisk, Result, Settings, read_result
+from jaxssp._rollout._result import OnDisk, Result, Settings, read_result
 from jaxssp._sweep import _tiles
 from jaxssp.experiment import _older
 from jaxssp.experiment._manifest import CellRecord, Extent

@@ -24,15 +24,20 @@ def as_text(rows: Rows) -> str:
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 
-def as_csv(rows: Rows) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def as_csv(rows: Rows, *, quote_text: bool = False) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    With `quote_text`, quotes tell a name such as "007" from a number.
+    """
 
     def inert(value: Any) -> Any:
         risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
         return f"'{value}" if risky else value
 
     text = io.StringIO()
-    writer = csv.DictWriter(text, _columns(rows))
+    writer = csv.DictWriter(
+        text, _columns(rows), quoting=csv.QUOTE_NONNUMERIC if quote_text else csv.QUOTE_MINIMAL
+    )
     writer.writeheader()
     writer.writerows({name: inert(value) for name, value in row.items()} for row in rows)
     return text.getvalue()

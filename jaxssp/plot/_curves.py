@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxssp._core._statistics import estimate
+from jaxssp._core._statistics import Estimate, estimate
 from jaxssp._rollout._result import CURVES, Result, curve_name
 from jaxssp.plot._canvas import axes, literal
 from jaxssp.plot._layout import finish, line_style
@@ -37,23 +37,14 @@ def regret(
         level: The confidence of the band.
         legend: The text for each line, or False for none. By default, its label and its seeds.
     """
-    if isinstance(results, Result):
-        results = {str(results.settings.get("agent")): results}
+    results = by_label(results)
     curve = _common_curve(results.values(), curve)
-    means = {label: estimate(result.completed(curve), level) for label, result in results.items()}
-
-    counts = ["1 seed" if mean.count == 1 else f"{mean.count:,} seeds" for mean in means.values()]
-    failures = [np.count_nonzero(result.status) for result in results.values()]
-    texts, title = _legend(legend, list(results), counts, failures)
+    means = [estimate(result.completed(curve), level) for result in results.values()]
+    texts, title = legend_of(results, legend)
 
     ax = axes(ax)
-    for label, result, mean in zip(texts or results, results.values(), means.values(), strict=True):
-        episodes = np.atleast_2d(result.episodes)[0]
-        style = line_style(ax)
-        marks = (np.geomspace if loglog else np.linspace)(episodes[0], episodes[-1], 6).round()
-        style["markevery"] = np.unique(np.searchsorted(episodes, marks)).tolist()
-        (line,) = ax.plot(episodes, mean.mean, label=literal(label), **style)
-        ax.fill_between(episodes, mean.low, mean.high, color=line.get_color(), alpha=0.25, lw=0)
+    for label, result, mean in zip(texts or results, results.values(), means, strict=True):
+        draw_band(ax, np.atleast_2d(result.episodes)[0], mean, label, loglog)
     if loglog:
         ax.set_xscale("log")
         ax.set_yscale("log", nonpositive="mask")
@@ -61,6 +52,34 @@ def regret(
     ax.set_xlabel("episodes")
     finish(ax, CURVES[curve], f"mean, {level:.0%} band", texts, title)
     return ax
+
+
+def by_label(results: Result | Mapping[str, Result]) -> Mapping[str, Result]:
+    if isinstance(results, Result):
+        return {str(results.settings.get("agent")): results}
+    if not results:
+        raise ValueError("there are no results to plot")
+    return results
+
+
+def draw_band(ax: Axes, places: np.ndarray, mean: Estimate, label: str, logx: bool = False) -> Any:
+    """Draw a mean with its band, and return its colour."""
+    style = line_style(ax)
+    marks = (np.geomspace if logx else np.linspace)(places[0], places[-1], 6).round()
+    style["markevery"] = np.unique(np.searchsorted(places, marks).clip(0, len(places) - 1)).tolist()
+    (line,) = ax.plot(places, mean.mean, label=literal(label), **style)
+    ax.fill_between(places, mean.low, mean.high, color=line.get_color(), alpha=0.25, lw=0)
+    return line.get_color()
+
+
+def legend_of(
+    results: Mapping[str, Result], legend: Sequence[str] | bool
+) -> tuple[list[str] | None, str | None]:
+    """The legend's texts and its title, for a line through the complete seeds of each result."""
+    failures = [np.count_nonzero(result.status) for result in results.values()]
+    complete = [np.size(r.status) - n for r, n in zip(results.values(), failures, strict=True)]
+    counts = ["1 seed" if count == 1 else f"{count:,} seeds" for count in complete]
+    return _legend(legend, list(results), counts, failures)
 
 
 def _legend(
@@ -89,6 +108,7 @@ def final_regret(
     *,
     level: float = 0.95,
     legend: Sequence[str] | bool = True,
+    rank_by: str = "total",
 ) -> Axes:
     """Draw the final mean pseudo-regret, with its interval, against a swept number.
 
@@ -97,6 +117,8 @@ def final_regret(
         ax: Where to draw; by default a new figure.
         level: The confidence of the intervals.
         legend: The text for each line, or False for none. By default, its label.
+        rank_by: "total" is the sum over the run, and "final" the mean of an episode in its last
+            quarter.
     """
     curve = _common_curve([result for line in results.values() for result in line.values()], None)
     failures = [sum(np.count_nonzero(r.status) for r in line.values()) for line in results.values()]
@@ -104,7 +126,8 @@ def final_regret(
     ax = axes(ax)
     for label, line in zip(texts or results, results.values(), strict=True):
         places = sorted(line)
-        means = [estimate(line[x].completed(curve)[:, -1], level) for x in places]
+        scores = [line[x]._score(rank_by, curve)[np.ravel(line[x].status) == 0] for x in places]
+        means = [estimate(each, level) for each in scores]
         heights = [m.mean for m in means]
         margins = [m.high - m.mean for m in means]
         ax.errorbar(places, heights, margins, capsize=3, label=literal(label), **line_style(ax))
@@ -114,7 +137,10 @@ def final_regret(
         ax.tick_params("x", which="minor", labelbottom=False)  # They would run into each other.
         if len(ticks := sorted(set(places))) <= 6:
             ax.set_xticks(ticks, [f"{x:.3g}" for x in ticks])
-    finish(ax, f"final {CURVES[curve]}", f"mean, {level:.0%} interval", texts, title)
+    quantity = (
+        f"final {CURVES[curve]}" if rank_by == "total" else f"{CURVES[curve]} of a late episode"
+    )
+    finish(ax, quantity, f"mean, {level:.0%} interval", texts, title)
     return ax
 
 

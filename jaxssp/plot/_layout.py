@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _DASHES = "-", "--", "-.", ":"
 _MARKERS = "osD^vPX"
 _NARROW = 4.5  # Inches.
+_LONGEST_LABEL = 45  # Letters on one line beside wide axes.
 _MARGIN = 0.85  # Inches beside the axes, for the ticks and the label.
 _POINTS_A_LETTER = 0.6  # As a share of the font's size.
 
@@ -57,7 +58,8 @@ def finish(
     narrow = _is_narrow(ax)
     figure = cast(Any, ax.figure.figure)
     short = f"{quantity.removeprefix('final ')}\n({note.removeprefix('mean, ')})"
-    ax.set_ylabel(short if narrow else f"{quantity} ({note})")
+    gap = " " if len(quantity + note) < _LONGEST_LABEL else "\n"
+    ax.set_ylabel(short if narrow else f"{quantity}{gap}({note})")
     ax.grid(alpha=0.3)
     if narrow:
         ax.tick_params(which="both", labelsize=7)

@@ -1,4 +1,4 @@
-"""Values, policies and visits of problems with two-dimensional states."""
+"""Values, policies and visits on a plane through a problem's states."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from jaxssp._core._tracing import tracing_as
 from jaxssp._rollout._own_code import own_parts
 from jaxssp._rollout._result import Result
-from jaxssp.agents import Agent
+from jaxssp.agents import Agent, Frozen
 from jaxssp.envs import Env, FiniteEnv
 from jaxssp.envs._families._gridworld import MOVES
 from jaxssp.envs._values._solved import solve
@@ -35,7 +35,8 @@ def _draw_background(plane: Plane, ax: Axes | None, title: str) -> Axes:
     ground = np.where(plane.goal, 0.0, np.where(plane.shown, 0.1, 0.8))
     _show(plane, ax, ground, cmap="Greys", vmin=0, vmax=1)
     if plane.canvas and not plane.are_moves:
-        ax.set(xlabel=plane.canvas.axes[0], ylabel=plane.canvas.axes[1])
+        across, up = plane.canvas.axes or ("", "")
+        ax.set(xlabel=across, ylabel=up)
     else:
         rows, columns = np.nonzero(plane.goal)
         ax.scatter(columns, rows, marker="*", color="tab:red", s=min(200, 1000 / len(ground)))
@@ -53,8 +54,10 @@ def _paint(plane: Plane, ax: Axes, numbers: Any, **style: Any) -> Any:
 
 
 def _memory(agent: Agent | None, result: Result | None) -> Any:
+    if isinstance(agent, Frozen):
+        return None
     if agent is None or result is None:
-        raise ValueError("a picture of what was learned needs both agent and result")
+        raise ValueError("a picture of what was learned needs agent and result, or a frozen agent")
     if np.ndim(result.status):
         raise ValueError("a picture shows one seed: pass result.take(0)")
     return result.agent_state
@@ -81,6 +84,8 @@ def values(
     agent: Agent | None = None,
     result: Result | None = None,
     where: Any = None,
+    plane: tuple[int, int] | None = None,
+    through: Any = None,
 ) -> Axes:
     """Draw V*, or what `agent` has learned in one seed's `result`, or a finite problem's `values`.
 
@@ -88,30 +93,33 @@ def values(
     includes the bonus, so it is low where the agent has not been.
 
     Args:
-        env: A gridworld, or a problem whose state is two numbers, or a finite one with `where`.
+        env: A problem with a map or with states of numbers, or a finite one with `where`.
         ax: Where to draw; by default a new figure.
         values: [S] numbers to draw.
-        agent: The learner.
-        result: Its run, with the final state.
+        agent: The learner, or a frozen agent.
+        result: The learner's run, with the final state.
         where: For a finite problem, [S, 2]: each state's row and column. Otherwise the corners
             (low, high) of the picture; by default the problem's own, or those of the states seen.
+        plane: The two coordinates that vary; by default the first two. They run across and up, or
+            on a finite problem down and across.
+        through: A point that gives the other coordinates; by default a start.
     """
-    plane = plane_of(env, where, result)
+    image = plane_of(env, where, result, plane, through)
     if values is not None:
-        expected = (env.num_states if isinstance(env, FiniteEnv) else int(plane.shown.sum()),)
+        expected = (env.num_states if isinstance(env, FiniteEnv) else int(image.shown.sum()),)
         if np.shape(values) != expected:
             raise ValueError(f"values must have shape {expected}, not {np.shape(values)}")
         title, numbers = "value", np.asarray(values)
-        numbers = numbers[plane.states] if isinstance(env, FiniteEnv) else numbers
+        numbers = numbers[image.states] if isinstance(env, FiniteEnv) else numbers
     elif agent is None and result is None:
-        title, numbers = "optimal value", _optimal(env, plane.states, "values")
+        title, numbers = "optimal value", _optimal(env, image.states, "values")
     else:
         memory = _memory(agent, result)
         with tracing_as(object() if own_parts((agent, env.space)) else None):
-            q_values = jax.jit(Agent._fresh_q_values)(agent, env.space, memory, plane.states)
+            q_values = jax.jit(Agent._fresh_q_values)(agent, env.space, memory, image.states)
         title, numbers = "learned value", np.maximum(np.min(q_values, axis=1), 0)
-    ax = _draw_background(plane, ax, title)
-    _paint(plane, ax, numbers)
+    ax = _draw_background(image, ax, title)
+    _paint(image, ax, numbers)
     return ax
 
 
@@ -122,40 +130,52 @@ def policy(
     agent: Agent | None = None,
     result: Result | None = None,
     where: Any = None,
+    plane: tuple[int, int] | None = None,
+    through: Any = None,
 ) -> Axes:
     """Draw the optimal policy, or what `agent` has learned in one seed's `result`.
 
     Moves are arrows, and other actions are colours. The arguments are those of `values`.
     """
-    plane = plane_of(env, where, result)
+    image = plane_of(env, where, result, plane, through)
     if agent is None and result is None:
-        title, actions = "optimal policy", _optimal(env, plane.states, "policy")
+        title, actions = "optimal policy", _optimal(env, image.states, "policy")
     else:
         memory, choose = _memory(agent, result), jax.jit(agent.policy)  # type: ignore[union-attr]
-        title, actions = "learned policy", np.asarray(choose(env.space, memory, plane.states))
-    ax = _draw_background(plane, ax, title)
-    if plane.are_moves:
+        title, actions = "learned policy", np.asarray(choose(env.space, memory, image.states))
+    ax = _draw_background(image, ax, title)
+    if image.are_moves:
         down, right = (MOVES[actions] if actions.ndim == 1 else actions @ MOVES).T
-        rows, columns = np.nonzero(plane.shown)
+        rows, columns = np.nonzero(image.shown)
         ax.quiver(
             columns, rows, right, down, angles="xy", scale_units="xy", scale=1.5, pivot="middle"
         )
         return ax
     from matplotlib import colormaps
 
-    count, names = env.num_actions, plane.canvas and plane.canvas.actions
+    count, names = env.num_actions, image.canvas and image.canvas.actions
     actions = actions if actions.ndim == 1 else actions.argmax(axis=1)
     colours = colormaps["cividis"].resampled(count)
-    bar = _paint(plane, ax, actions, cmap=colours, vmin=-0.5, vmax=count - 0.5)
+    bar = _paint(image, ax, actions, cmap=colours, vmin=-0.5, vmax=count - 0.5)
     bar.set_ticks(range(count), labels=[literal(str(name)) for name in names or range(count)])
     return ax
 
 
-def visits(env: Env, result: Result, ax: Axes | None = None, *, where: Any = None) -> Axes:
-    """Draw how often each place was visited in the trajectories of `result`, on a log scale."""
-    plane = plane_of(env, where, result)
-    places = plane.locate(taken(result.trajectory, "state"))
-    counts = np.bincount(places, minlength=plane.shown.size).reshape(plane.shown.shape)
-    ax = _draw_background(plane, ax, "visits")
-    _paint(plane, ax, counts[plane.shown], norm="log")
+def visits(
+    env: Env,
+    result: Result,
+    ax: Axes | None = None,
+    *,
+    where: Any = None,
+    plane: tuple[int, int] | None = None,
+) -> Axes:
+    """Draw how often each place was visited in the trajectories of `result`, on a log scale.
+
+    Continuous states are projected on `plane`. Of a finite problem's, only those in it count.
+    """
+    image = plane_of(env, where, result, plane)
+    places = image.locate(taken(result.trajectory, "state"))
+    counts = np.bincount(places, minlength=image.shown.size).reshape(image.shown.shape)
+    ax = _draw_background(image, ax, "visits")
+    _paint(image, ax, counts[image.shown], norm="log")
     return ax

@@ -1,13 +1,15 @@
-"""A problem with two-dimensional states, as an image."""
+"""A plane through a problem's states, as an image."""
 
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from jaxssp._core._arguments import integer
 from jaxssp._rollout._result import Result
 from jaxssp.envs import Env, FiniteEnv
 from jaxssp.envs._base import Canvas, wander
@@ -29,18 +31,50 @@ class Plane:
     canvas: Canvas | None = None  # The axes, unless they are rows and columns.
 
 
-def plane_of(env: Env, where: Any, result: Result | None) -> Plane:
-    """Lay out the states of `env`. `where` is as for `plot.values`."""
+def plane_of(
+    env: Env, where: Any, result: Result | None, plane: Any = None, through: Any = None
+) -> Plane:
+    """Lay out the states of `env`. The other arguments are as for `plot.values`."""
     if env.batch_shape:
         raise ValueError("a picture needs one problem, not a stack")
-    if isinstance(env, FiniteEnv):
-        if where is None and env.cells is None:
-            raise TypeError(
-                "only a gridworld has a map of its own: pass where=, each state's row and column, "
-                "or use plot.track for a racetrack"
-            )
-        return _of_cells(env, np.asarray(env.cells) if where is None else _cells(env, where))
-    return _of_points(env, where, result)
+    if not isinstance(env, FiniteEnv):
+        return _of_points(env, where, result, plane, through)
+    if where is not None:
+        return _of_cells(env, _cells(env, where), False)
+    if env.cells is not None and plane is None and through is None:
+        return _of_cells(env, np.asarray(env.cells), env.num_actions == 4)
+    if env.coordinates is None:
+        raise TypeError(
+            "only a gridworld or a racetrack has a map of its own: pass where=, each state's row "
+            "and column"
+        )
+    return _of_cells(env, _cut(env, env.coordinates, plane, through), False)
+
+
+def _axes_and_point(plane: Any, through: Any, default: Any) -> tuple[list[int], np.ndarray]:
+    """The two coordinates that vary, and the point [n] that gives the others."""
+    size = len(default)
+    if size < 2:
+        raise TypeError(f"a picture needs states of two numbers or more, and these have {size}")
+    plane = (0, 1) if plane is None else plane
+    if np.shape(plane) != (2,) or plane[0] == plane[1]:
+        raise ValueError(f"plane must be the numbers of two different coordinates, not {plane!r}")
+    point = np.asarray(default if through is None else ravel_pytree(through)[0], float)
+    if point.shape != (size,) or not np.isfinite(point).all():
+        raise ValueError(f"through must be a point of {size} finite coordinates, not {through!r}")
+    return [integer("a coordinate of plane", axis, 0, size - 1) for axis in plane], point
+
+
+def _cut(env: FiniteEnv, coordinates: np.ndarray, plane: Any, through: Any) -> np.ndarray:
+    """[rows, columns] The state in each cell of a plane through whole coordinates, or −1."""
+    varied, point = _axes_and_point(plane, through, coordinates[int(env.reset(jax.random.key(0)))])
+    is_in = np.delete(coordinates == point, varied, axis=1).all(axis=1)
+    if not is_in.any():
+        raise ValueError(f"no state lies in that plane through {point.tolist()}")
+    places = coordinates[:, varied] - coordinates[:, varied].min(axis=0)
+    cells = np.full(places.max(axis=0) + 1, -1)
+    cells[*places[is_in].T] = np.flatnonzero(is_in)
+    return cells
 
 
 def _cells(env: FiniteEnv, places: Any) -> np.ndarray:
@@ -55,29 +89,31 @@ def _cells(env: FiniteEnv, places: Any) -> np.ndarray:
     return cells
 
 
-def _of_cells(env: FiniteEnv, cells: np.ndarray) -> Plane:
+def _of_cells(env: FiniteEnv, cells: np.ndarray, are_moves: bool) -> Plane:
     goal = cells == env.num_states
     shown = (cells >= 0) & ~goal
-    pixels = np.full(env.num_states, goal.argmax())
+    pixels = np.full(env.num_states, -1)
     pixels[cells[shown]] = np.flatnonzero(shown)
-    return Plane(
-        shown, goal, cells[shown], pixels.take, env.cells is not None and env.num_actions == 4
-    )
+
+    def locate(states: Any) -> np.ndarray:
+        return (found := pixels.take(states))[found >= 0]
+
+    return Plane(shown, goal, cells[shown], locate, are_moves)
 
 
-def _of_points(env: Env, corners: Any, result: Result | None) -> Plane:
-    canvas, start = env._canvas, env.reset(jax.random.key(0))
-    part = canvas and canvas.part
-    first, unravel = ravel_pytree(start[part] if part else start)
-    if first.size != 2:
-        raise TypeError(f"a picture needs states of two numbers, and these have {first.size}")
+def _of_points(env: Env, corners: Any, result: Result | None, plane: Any, through: Any) -> Plane:
+    start = env.reset(jax.random.key(0))
+    first, unravel = ravel_pytree(env._seen(start))
+    varied, fixed = _axes_and_point(plane, through, first)
 
     def points_of(states: Any) -> np.ndarray:
-        return np.asarray(jax.vmap(lambda s: ravel_pytree(s[part] if part else s)[0])(states))
+        return np.asarray(jax.vmap(lambda s: ravel_pytree(env._seen(s))[0])(states))[:, varied]
 
     def state_at(point: jax.Array) -> Any:
-        return start | {part: unravel(point)} if part else unravel(point)
+        whole = jnp.asarray(fixed, first.dtype).at[np.array(varied)].set(point)
+        return env._with_seen(start, unravel(whole))
 
+    canvas = env._canvas and _along(env._canvas, varied)
     if corners is None and canvas is None:
         steps = result and result.trajectory
         seen = points_of(taken(steps, "state") if steps else wander(env)[0])
@@ -90,6 +126,8 @@ def _of_points(env: Env, corners: Any, result: Result | None) -> Plane:
         low, high = map(tuple, corners)
         canvas = dataclasses.replace(canvas or Canvas(low, high), low=low, high=high)
     assert canvas is not None
+    if canvas.axes is None and varied != list(range(first.size)):
+        canvas = dataclasses.replace(canvas, axes=tuple(f"coordinate {axis}" for axis in varied))
     size = _ARROWS_A_SIDE if canvas.are_moves else _PIXELS_A_SIDE
     origin = np.array(canvas.low)
     span = np.subtract(canvas.high, canvas.low)
@@ -111,6 +149,13 @@ def _of_points(env: Env, corners: Any, result: Result | None) -> Plane:
     states = jax.tree.map(lambda x: x[~goal], states)
     image = goal.reshape(size, size)
     return Plane(~image, image, states, locate, canvas.are_moves, canvas)
+
+
+def _along(canvas: Canvas, varied: list[int]) -> Canvas:
+    """The canvas of those two coordinates. Its moves are arrows only if they keep their order."""
+    low, high = (tuple(corner[axis] for axis in varied) for corner in (canvas.low, canvas.high))
+    names = canvas.axes and tuple(canvas.axes[axis] for axis in varied)
+    return Canvas(low, high, names, canvas.actions, canvas.are_moves and varied == [0, 1])
 
 
 def taken(steps: Any, field: str) -> Any:

@@ -1,3 +1,4 @@
+import csv
 import subprocess
 import sys
 
@@ -100,3 +101,28 @@ def test_an_internal_type_error_keeps_its_traceback(words, broken, tmp_path, mon
     monkeypatch.setattr(broken, bug)
     with pytest.raises(TypeError, match="a bug"):
         main(words.split())
+
+
+def test_solve_writes_its_answers_by_the_files_own_names(tmp_path, capsys):
+    rows = [
+        "007,=go,é,1,2",
+        "007,wait,007,1,1",
+        "é,stop,end,0.5,1",
+        "é,stop,é,0.5,1",
+        "pit,a,pit,1,1",
+    ]
+    table, out = tmp_path / "a.csv", tmp_path / "new" / "answers.csv"
+    table.write_text("\n".join(["state,action,next_state,probability,cost", *rows]), "utf-8")
+    words = ["solve", "--env", str(table), "--env-options", "goal=end", 'initial="007"', "--out"]
+    assert main([*words, str(out)]) == 0
+    with out.open(encoding="utf-8", newline="") as file:
+        header, *answers = csv.reader(file, quoting=csv.QUOTE_NONNUMERIC)
+    assert header == ["state", "action", "value"]
+    for answer in ["007", "'=go", 4], ["é", "stop", 2], ["pit", "", float("inf")]:
+        assert answer in answers
+    assert (
+        main([*words, str(table)]) == main(["solve", "--env", "pendulum", "--out", str(out)]) == 2
+    )
+    assert "overwrite the problem" in capsys.readouterr().err and rows[0] in table.read_text(
+        "utf-8"
+    )

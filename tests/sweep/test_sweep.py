@@ -117,14 +117,14 @@ def test_a_gpus_tile_fills_the_card_and_leaves_a_buffer_room(env, agent, stats):
 def test_the_cost_of_a_call_never_crowds_out_its_steps(monkeypatch, call):
     step, chunks = 1e-4, []
 
-    def on_a_model_clock(self, progress, budget):
+    def on_a_model_clock(self, job, progress, budget):
         chunks.append(call + step * budget[1])
         return progress, None, np.array([0, budget[1]]), chunks[-1]
 
     monkeypatch.setattr(_engines.JaxEngine, "_timed", on_a_model_clock)
     engine = _engines.JaxEngine(None, None)
     for _ in range(60):
-        engine.advance(None, 0.25)
+        engine.advance(None, None, 0.25)
     assert call * len(chunks) < 0.5 * sum(chunks)
     assert max(chunks) < 1.1 * max(0.25, 4 * call)
 

@@ -64,6 +64,7 @@ struct Arguments {
   bool* wants_plan;
   SumArrays totals;
   Real* curves;
+  int32_t* step_counts;
   struct {
     int32_t *state, *action, *next_state, *upcoming;
     Real* cost;
@@ -115,6 +116,7 @@ void find_run(const Branch<Leaves>& call, Arguments& x) {
   progress.find("first_step", x.first_step);
   progress.find("recorded", x.recorded);
   progress.find("curves", x.curves);
+  progress.find("step_counts", x.step_counts);
   x.seeds = progress.length("curves", 0);
   x.points = progress.length("curves", 1);
 

@@ -110,8 +110,9 @@ INLINE void step(const Agent& agent, int lane, int action, Outcome outcome) {
   seed.totals.add(1, at_goal && x.gaps ? cost - x.initial_value[seed.problem] : cost);
   seed.totals.add(2, gap);
   if (at_goal && seed.episodes - seed.first_episode == x.recorded_episodes[seed.recorded]) {
-    Real* point = x.curves + (seed.index * x.points + seed.recorded++) * 3;
-    UNROLL for (int i = 0; i < 3; i++) point[i] = seed.totals.value[i];
+    const int64_t point = seed.index * x.points + seed.recorded++;
+    UNROLL for (int i = 0; i < 3; i++) x.curves[3 * point + i] = seed.totals.value[i];
+    x.step_counts[point] = seed.steps + 1;
   }
   if (const int taken = seed.steps++ - seed.first_step; taken < x.trajectory_steps) {
     const auto& path = x.trajectory;

@@ -35,6 +35,7 @@ from jaxssp.agents._settings import (
     takes,
     word,
 )
+from jaxssp.agents._weight_rules import Linear
 from jaxssp.agents.blocks import Counts
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
@@ -291,6 +292,15 @@ class HorizonFree(Agent):
 
     def act(self, space: Space, memory: _Memory, key: Array, state: State) -> Array:
         return least_index(self._unit_q_values(space, memory, state), space.action_mask(state))
+
+    def _rule(self, space: Space, memory: _Memory, bonus: bool) -> Linear:
+        """That of the plan in force, since a fresh one would be for a single state."""
+        return Linear(self.cost_scale * memory.weights)
+
+    def _without_bonus(self) -> Agent:
+        raise ValueError(
+            "horizon-free has no bonus to drop, as its weights themselves are optimistic"
+        )
 
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         phi = space.features(step.state)[step.action]

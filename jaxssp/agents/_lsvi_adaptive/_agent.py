@@ -22,7 +22,9 @@ from jaxssp.agents._base import (
 from jaxssp.agents._lsvi_adaptive._least_squares import LeastSquares
 from jaxssp.agents._lsvi_adaptive._payments import Payments
 from jaxssp.agents._lsvi_adaptive._replay import STRETCH, Replay
+from jaxssp.agents._rules import Rule
 from jaxssp.agents._settings import optional, setting, takes, word
+from jaxssp.agents._weight_rules import Linear
 from jaxssp.envs._features._structures import Copies, Dense, OneHot
 from jaxssp.envs._spaces import Space, State
 
@@ -126,6 +128,16 @@ class LsviAdaptive(Agent, shared.Storage):
     def policy(self, space: Space, memory: Memory, states: State = None) -> Array:
         """The greedy action of a fresh plan in each of `states`; by default, in all of them."""
         return greedy_policy(self, space, memory, states)
+
+    def _rule(self, space: Space, memory: _Memory, bonus: bool) -> Rule:
+        if isinstance(memory, Replay):
+            return memory.rule()
+        if isinstance(space._structure, OneHot):
+            return super()._rule(space, memory, bonus)
+        planned: LeastSquares = self._planned(space, memory)
+        own = planned.bonus
+        terms = [-own.surcharge, own.linear, own.quadratic] if bonus else None
+        return Linear.of_fit(planned.fit, planned.parameters, terms)
 
     def _threshold(self, dim: int) -> Scalar:
         return min(max(dim / 64, 0.25), 3.2) if self.replan_after is None else self.replan_after

@@ -16,6 +16,7 @@ from jaxssp._core._tree import pytree, select, take
 from jaxssp.agents._base import Transition, look_alike
 from jaxssp.agents._lsvi_adaptive._payments import Payments
 from jaxssp.agents._lsvi_adaptive._updates import SparseModel, WhitenedModel
+from jaxssp.agents._weight_rules import ByIndex, Linear, narrowed
 from jaxssp.agents.blocks import once
 from jaxssp.envs._spaces import Space, State
 
@@ -86,9 +87,12 @@ class Replay:
 
     def q_values(self, space: Space, state: State) -> Array:
         """[A] Q, with its gaps as they were before replay widened them."""
-        widened = self.preferences(space, state)
-        least = fold(jnp.minimum, jnp.where(space.action_mask(state), widened, jnp.inf))
-        return widened - GAP_SHARE * (widened - least)
+        return narrowed(self.preferences(space, state), space.action_mask(state), GAP_SHARE)
+
+    def rule(self) -> Linear | ByIndex:
+        if isinstance(self.model, SparseModel):
+            return ByIndex.of_weights(self.model.weights, GAP_SHARE)
+        return Linear(self.model.weights.ravel(), GAP_SHARE)
 
     def highest_value(self) -> Array:
         """[] The largest V of a state in the history."""

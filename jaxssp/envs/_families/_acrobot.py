@@ -10,7 +10,8 @@ from jaxssp.envs._base import Canvas, Env
 from jaxssp.envs._families._control import Basis, problem, within, wrapped
 
 _HIGH = (math.pi, math.pi, 4 * math.pi, 9 * math.pi)  # Two angles, and their velocities.
-_BOX = Canvas(tuple(-x for x in _HIGH), _HIGH, actions=("back", "rest", "forth"))
+_AXES = "upper angle", "lower angle", "upper velocity", "lower velocity"
+_BOX = Canvas(tuple(-x for x in _HIGH), _HIGH, _AXES, ("back", "rest", "forth"))
 _GRAVITY, _SECONDS = 9.8, 0.2
 
 

@@ -1,29 +1,19 @@
 """What the built-in control problems share: a box of states, and features over it."""
 
 import dataclasses
-from collections.abc import Callable
+import typing
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._core._arguments import choice, integer
+from jaxssp._core._arguments import choice
 from jaxssp.envs._base import Canvas, Env
-from jaxssp.envs._features._continuous import fourier_features, radial_features, tile_features
+from jaxssp.envs._features._named import named_features
 from jaxssp.envs._functions import from_functions
 
 Basis = Literal["tiles", "radial", "fourier"]
-
-
-def _features_over(box: Canvas, basis: Basis, side: int, tilings: int) -> Callable[[Any], Array]:
-    """With `side` tiles, bumps or waves along each axis."""
-    choice("features", basis, ("tiles", "radial", "fourier"))
-    if basis == "tiles":
-        return tile_features(box.low, box.high, side, tilings=tilings)
-    if basis == "radial":
-        return radial_features(box.low, box.high, side)
-    return fourier_features(box.low, box.high, integer("side", side, low=2) - 1)
 
 
 def _unit_cost(state: Array, action: Array) -> Array:
@@ -33,13 +23,15 @@ def _unit_cost(state: Array, action: Array) -> Array:
 def problem(
     box: Canvas, basis: Basis, side: int, tilings: int, *, cost: Any = _unit_cost, **functions: Any
 ) -> Env:
-    """A problem whose least cost is 1, with features over its box. A plane can be drawn."""
+    """A problem whose least cost is 1, with features over its box."""
     assert box.actions is not None
-    features = _features_over(box, basis, side, tilings)
+    choice("features", basis, typing.get_args(Basis))
+    sizes = {"side": side, "tilings": tilings} if basis == "tiles" else {"side": side}
+    features = named_features(basis, (box.low, box.high), sizes)
     env = from_functions(
         features=features, cost=cost, num_actions=len(box.actions), c_min=1.0, **functions
     )
-    return dataclasses.replace(env, _canvas=box if len(box.low) == 2 else None)  # type: ignore[type-var]
+    return dataclasses.replace(env, _canvas=box)  # type: ignore[type-var]
 
 
 def within(key: Array, radius: float, size: int) -> Array:

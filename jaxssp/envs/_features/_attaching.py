@@ -8,64 +8,89 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from scipy import sparse
 
 from jaxssp._core._arguments import integer, require_concrete
-from jaxssp._core._tree import copied, pytree
+from jaxssp._core._tree import copied
 from jaxssp.envs import _checks
-from jaxssp.envs._base import Reference
-from jaxssp.envs._calls import state_of, strong
+from jaxssp.envs._base import Env
+from jaxssp.envs._calls import strong
+from jaxssp.envs._features._named import named_features
+from jaxssp.envs._features._sparse import active_indices, sparse_size
 from jaxssp.envs._features._tables import checked_table, on_device
-from jaxssp.envs._finite import exact, from_model
-from jaxssp.envs._functions import FunctionEnv, function_space
-from jaxssp.envs._spaces import FiniteSpace, Space, State
+from jaxssp.envs._finite import FiniteEnv, exact, from_model
+from jaxssp.envs._functions import function_space
+from jaxssp.envs._spaces import FiniteSpace, Space
 
 
-@pytree
-class _InOwnSpace(Reference):
-    """An optimum that still reads the features for which it was found."""
-
-    initial_value: Array
-    reference: Reference
-    space: Space
-
-    def gap(self, space: Space, state: State, action: Array) -> Array:
-        return self.reference.gap(self.space, state, action)
-
-    def action(self, space: Space, state: State) -> Array:
-        return self.reference.action(self.space, state)
-
-    def _value(self, space: Space, state: State) -> Array | None:
-        return self.reference._value(self.space, state)
-
-
-def with_features(env: Any, features: Any) -> Any:
+def with_features(env: Any, features: Any, **sizes: Any) -> Any:
     """The same problem, seen through other features.
 
     Regret stays exact. `check_assumptions` reports how far the problem is from linear in them.
 
     Args:
-        env: A finite problem, or one from `from_functions`.
-        features: [S, A, d]; or [S, k] features of states, of which each action gets its own copy,
-            so that d = A·k; or None for one-hot features. An [S, k] array, which may be a SciPy
-            sparse one, counts as sparse features if all its rows have equally many entries of one
-            value, in at most half of their places. Where the states cannot be listed, it is
-            a function of the state that gives [A, d] or [k].
+        env: Any one problem of `envs`.
+        features: A function that gives [A, d] features; or [k], of which each action gets its own
+            copy, so that d = A·k. It takes a state, gymnax's observation, or a row of a finite
+            problem's `coordinates`. Or, on a problem with a `box`, the name "tiles", "radial",
+            "fourier" or "random". A finite problem also takes [S, A, d], or [S, k], or None or
+            "one-hot". An [S, k] array, which may be a SciPy sparse one, counts as sparse features
+            if all its rows have equally many entries of one value, in at most half of their places.
+        **sizes: With a name. Tiles take `side` and `tilings`, radial bumps `side` and `width`,
+            Fourier waves `side` and `coupling`, and random ones `size`, `width` and `seed`.
+
+    >>> from jaxssp import envs
+    >>> with_features(envs.gridworld(), "radial", side=3).dim
+    36
     """
-    if isinstance(env, FunctionEnv):
-        at_state = functools.partial(state_of, env._reset)
-        space = function_space(features, at_state, env.num_actions, env.space._mask)
-        reference = env._reference_as_built
-        if reference is not None:
-            reference = _InOwnSpace(reference.initial_value, reference, env.space)
-        return dataclasses.replace(env, space=space, reference=reference, _measures=None)
-    model, solution = exact(env, "envs.with_features")
-    require_concrete("envs.with_features", features)
+    if not isinstance(env, Env):
+        raise TypeError(f"envs.with_features needs a problem, not {type(env).__name__}")
     if env.batch_shape:
         raise ValueError("envs.with_features takes one problem, not a stack")
+    if isinstance(env, FiniteEnv) and isinstance(features, str) and features == "one-hot":
+        features = None
+    if isinstance(features, str):
+        features = named_features(features, env.box, sizes)
+    elif sizes:
+        raise ValueError(
+            f"{', '.join(sizes)} can size only features that are named, such as 'tiles'"
+        )
+    return (
+        _with_table(env, features) if isinstance(env, FiniteEnv) else env._with_function(features)
+    )
+
+
+def _with_table(env: FiniteEnv, features: Any) -> FiniteEnv:
+    model, solution = exact(env, "envs.with_features")
+    require_concrete("envs.with_features", features)
+    if callable(features):
+        features = _at_coordinates(env, features)
     features = None if features is None else checked_table(features, model.costs.shape)
     changed = from_model(dataclasses.replace(model, features=features), solution)
     return dataclasses.replace(changed, cells=env.cells, _track=env._track)._with_noise(env._noise)
+
+
+def _at_coordinates(env: FiniteEnv, features: Callable[[Any], Any]) -> Any:
+    """The table of a function. Sparse features never get their zeros."""
+    if (coordinates := env.coordinates) is None:
+        raise ValueError(
+            "this problem's states have no coordinates, so its features must be an array of "
+            f"shape [{env.num_states}, k] or [{env.num_states}, {env.num_actions}, d]"
+        )
+    points = jnp.asarray(coordinates, float)
+    if (size := sparse_size(features, points[0])) is None:
+        one = jax.eval_shape(features, points[0])
+        _checks.require_size("the features", len(points), *one.shape)
+        return np.asarray(jax.vmap(features)(points))
+    indices = np.asarray(jax.vmap(functools.partial(active_indices, features))(points))
+    if (is_outside := (indices < 0) | (indices >= size)).any():
+        raise ValueError(
+            f"a state has the active feature {indices[is_outside][0]}, and they go from 0 to "
+            f"{size - 1:,}"
+        )
+    rows, active = np.indices(indices.shape)[0], indices.shape[1]
+    entries = np.full(indices.size, active**-0.5), (rows.ravel(), indices.ravel())
+    return sparse.csr_array(entries, shape=(len(points), size))
 
 
 def make_space(

@@ -5,9 +5,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
 from jaxssp._core._arguments import format_count, integer, positive, root_seed
@@ -28,7 +30,8 @@ class _Box:
 
     def scaled(self, point: Any) -> Array:
         """[n] Where `point` lies, from 0 to 1 along each axis. One outside is moved to the edge."""
-        coordinates = jnp.ravel(jnp.asarray(point))
+        is_array = jax.tree_util.all_leaves([point])
+        coordinates = jnp.ravel(jnp.asarray(point)) if is_array else ravel_pytree(point)[0]
         if coordinates.shape != self.low.shape:
             raise ValueError(
                 f"these features take {len(self.low)} coordinates, not {len(coordinates)}"
@@ -36,12 +39,18 @@ class _Box:
         return jnp.clip((coordinates - self.low) / self.span, 0, 1)
 
 
-def _box(low: Any, high: Any, name: str, sides: Any, least: int) -> _Box:
+def corners(low: Any, high: Any) -> tuple[np.ndarray, np.ndarray]:
+    """[n] each: a caller's corners of a box, checked."""
     low, high = (np.atleast_1d(_checks.numbers(*pair)) for pair in (("low", low), ("high", high)))
     if low.ndim != 1 or low.shape != high.shape:
         raise ValueError(f"low and high must be vectors of one length, not {low} and {high}")
     if not (np.isfinite(low) & np.isfinite(high) & (low < high)).all():
         raise ValueError(f"low must be below high on each axis, and both finite: {low}, {high}")
+    return low, high
+
+
+def _box(low: Any, high: Any, name: str, sides: Any, least: int) -> _Box:
+    low, high = corners(low, high)
     if np.ndim(sides) and len(sides) != len(low):
         raise ValueError(f"{name} must be one number, or one for each of the {len(low)} axes")
     listed = sides if np.ndim(sides) else [sides] * len(low)

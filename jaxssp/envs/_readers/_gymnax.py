@@ -19,6 +19,7 @@ from jaxssp._core._tree import pytree, select, static
 from jaxssp.envs._base import Canvas, Env
 from jaxssp.envs._calls import Example, drawing, reading, state_of, strong, with_action
 from jaxssp.envs._features._continuous import MAX_FEATURES, radial_features
+from jaxssp.envs._features._named import named_features
 from jaxssp.envs._functions import FunctionSpace, function_space
 from jaxssp.envs._readers._gymnax_ends import Walks, walk
 from jaxssp.envs._spaces import State
@@ -53,6 +54,21 @@ class GymnaxEnv(Env):
     _end_rewards: tuple[float, float] | None = static(default=None)  # Any other stops its seed.
     _canvas: Canvas | None = static(default=None)
     reference: None = None
+    _place: Array | None = None  # [] Its number in a stack, from `envs.stack`.
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return () if self._place is None else self._place.shape
+
+    def _seen(self, state: State) -> Any:
+        return state["observation"]
+
+    def _with_seen(self, state: State, seen: Any) -> State:
+        return state | {"observation": seen}
+
+    def _with_function(self, features: Callable[[Any], Array]) -> "GymnaxEnv":
+        space = _space_of(features, functools.partial(state_of, self._reset), self.num_actions)
+        return dataclasses.replace(self, space=space)
 
     def reset(self, key: Array) -> State:
         return self._reset(key)
@@ -107,6 +123,12 @@ def _observed(features: Partial, state: State) -> Array:
     return features(state["observation"])
 
 
+def _space_of(features: Any, at_state: Example, actions: int) -> FunctionSpace:
+    if not callable(features):
+        raise TypeError(f"features must be a function, not {type(features).__name__}")
+    return function_space(Partial(_observed, as_partial(features)), at_state, actions)
+
+
 def _constant(cost: Array, reward: Array) -> Array:
     return cost
 
@@ -124,7 +146,7 @@ def from_gymnax(
     env: Any,
     params: Any = None,
     *,
-    features: Callable[[Any], Array] | None = None,
+    features: Callable[[Any], Array] | str | None = None,
     cost: float | Callable[[Array], Array] | None = None,
     goal: Callable[[Any, Array], Array] | Literal["end"] | None = None,
     on_failure: Literal["restart", "end"] | None = None,
@@ -142,9 +164,9 @@ def from_gymnax(
     Args:
         env: The environment.
         params: Its parameters; by default its own.
-        features: `features(observation)` is [A, d], or [k] for each action to copy. By default,
-            one-hot for a discrete observation, and `radial_features` over a bounded one of up to
-            three numbers.
+        features: `features(observation)` is [A, d], or [k] for each action to copy. Over a
+            bounded observation it may be a name, as for `with_features`. By default, one-hot for a
+            discrete observation, and `radial_features` over a bounded one of up to three numbers.
         cost: One cost for every step, or `cost(reward)`. By default it is minus the reward. A
             negative cost is refused if the walks meet it, and else stops its seed.
         goal: `goal(observation, reward)` says whether the step that gave them reached the goal,
@@ -162,7 +184,10 @@ def from_gymnax(
     if actions is None:
         raise ValueError("from_gymnax needs discrete actions, and this environment's are not")
     observations = env.observation_space(params)
+    low, high = _box(observations)
     features = _default_features(observations) if features is None else features
+    if isinstance(features, str):
+        features = named_features(features, (low, high) if low else None, {})
     if hasattr(params, "max_steps_in_episode"):
         params = dataclasses.replace(params, max_steps_in_episode=MAX_INT32)
 
@@ -185,16 +210,13 @@ def from_gymnax(
         price = Partial(_constant, jnp.asarray(real("cost", cost), float))
     else:
         price = reading(cost or jnp.negative, lambda: at_outcome()[1:])
-    if not callable(features):
-        raise TypeError(f"features must be a function, not {type(features).__name__}")
-    space = function_space(Partial(_observed, as_partial(features)), at_state, int(actions))
+    space = _space_of(features, at_state, int(actions))
     is_lake = getattr(env, "name", None) == _LAKE
     if is_lake:  # Its goal may be too far for any walk.
         _require_costs(jax.vmap(price)(env.reward_schedule))
         goal = _goal_of_lake(env, on_failure) if goal is None else goal
     ending = _ending(goal, on_failure, failure_cost, at_outcome)
-    low, high = _box(observations)
-    canvas = Canvas(low, high, part="observation") if len(low) == 2 else None
+    canvas = Canvas(low, high) if low else None
     problem = GymnaxEnv(space, reset, step, price, ending, _canvas=canvas)
     if goal is not None and (counts_steps or is_lake):
         return problem
@@ -211,10 +233,12 @@ def _default_features(observations: Any) -> Callable[[Any], Array]:
         return Partial(_one_hot, jnp.arange(observations.n))
     low, high = _box(observations)
     if not 0 < len(low) <= _MAX_DEFAULT_AXES:
+        by_name = "features='random', or " if low else ""
         raise ValueError(
             f"only a discrete observation, or a bounded one of up to {_MAX_DEFAULT_AXES} numbers, "
-            "has default features: pass features=f(observation), such as "
-            "envs.random_features(low, high) for numbers between low and high"
+            f"has default features: pass {by_name}"
+            "features=f(observation), such as envs.random_features(low, high) for numbers between "
+            "low and high"
         )
     return radial_features(low, high)
 

@@ -24,15 +24,7 @@ def solve(env: Env) -> Solution:
 
 
 def evaluate(env: Env, policy: Any) -> np.ndarray:
-    """[S] float64: the expected cost to the goal of a stationary policy.
-
-    The value is infinite in states from which the policy may never reach the goal. A policy
-    that gets there, but in over 10¹³ steps, is beyond float64 and raises ValueError.
-
-    Args:
-        env: A finite problem.
-        policy: [S] actions, or [S, A] probabilities.
-    """
+    """[S] float64: the exact value of [S] actions, or of [S, A] probabilities."""
     model, _ = exact(env, "jaxssp.evaluate")
     require_concrete("jaxssp.evaluate", policy)
     if env.batch_shape:

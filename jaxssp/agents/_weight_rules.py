@@ -1,0 +1,88 @@
+"""The frozen forms of the linear agents: their weights, and what their bonus reads."""
+
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxssp._core._numerics import fold
+from jaxssp._core._promotion import usual_promotion
+from jaxssp._core._tree import Scalar, pytree
+from jaxssp.agents._rules import Rule
+from jaxssp.agents.blocks import SparseWeights
+from jaxssp.envs._features._structures import OneHot
+from jaxssp.envs._spaces import Space, State
+
+
+def narrowed(q_values: Array, mask: Array, gap_share: Scalar) -> Array:
+    """[A] Q, with that share taken off each action's gap to the least."""
+    least = fold(jnp.minimum, jnp.where(mask, q_values, jnp.inf))
+    return q_values - gap_share * (q_values - least)
+
+
+@pytree
+@usual_promotion
+class Linear(Rule):
+    """Q = φᵀw − (b₀ + b₁ x + b₂ x²), where x = ‖L⁻¹φ‖."""
+
+    weights: Array  # [d]
+    gap_share: Scalar = 0.0  # See `narrowed`.
+    bonus: Array | None = None  # [3] b
+    whiten: Array | None = None  # [d, d] L⁻¹, or its blocks [A, k, k].
+
+    kind: ClassVar[str] = "linear"
+
+    @classmethod
+    def of_fit(cls, fit: Any, parameters: Array, terms: list[Scalar] | None) -> Self:
+        """The weights of a regression that is not one-hot, and its bonus if that has `terms`."""
+        if terms is None:
+            return cls(parameters)
+        return cls(parameters, bonus=jnp.array(terms, float), whiten=fit.estimate.whiten)
+
+    def q_values(self, space: Any, state: State) -> Array:
+        structure, mask = space._structure, space.action_mask(state)
+        weights = jnp.asarray(self.weights)
+        if isinstance(structure, OneHot):
+            q_values = weights.reshape(-1, space.num_actions)[state]
+        else:
+            q_values = structure.predict(weights, space._compact(state))
+        if self.bonus is not None:
+            widths = structure.widths(self.whiten, space._compact(state)[..., None])[:, 0]
+            q_values -= (self.bonus[1] + self.bonus[2] * widths) * widths + self.bonus[0]
+        return jnp.where(mask, narrowed(q_values, mask, self.gap_share), jnp.inf)
+
+    def misfit(self, space: Space) -> str | None:
+        if jnp.shape(self.weights) != (space.dim,):
+            return f"features with weights of shape {list(jnp.shape(self.weights))}"
+        if self.whiten is None:
+            return None
+        blocks = len(self.whiten) if jnp.ndim(self.whiten) == 3 else None
+        if blocks != space._structure.blocks or isinstance(space._structure, OneHot):
+            return f"features that {blocks} actions copy" if blocks else "features of pairs"
+        return None
+
+
+@pytree
+@usual_promotion
+class ByIndex(Rule):
+    """Q is the mean of the weights of the active features."""
+
+    weights: Array  # [k, A]
+    gap_share: Scalar = 0.0  # See `narrowed`.
+
+    kind: ClassVar[str] = "sparse"
+
+    @classmethod
+    def of_weights(cls, weights: SparseWeights, gap_share: float = 0.0) -> Self:
+        return cls(weights.values.reshape(-1, weights.num_actions), gap_share)
+
+    def q_values(self, space: Space, state: State) -> Array:
+        weights, mask = jnp.ravel(self.weights), space.action_mask(state)
+        q_values = SparseWeights(weights, space.num_actions).predict(space.active_features(state))
+        return jnp.where(mask, narrowed(q_values, mask, self.gap_share), jnp.inf)
+
+    def misfit(self, space: Space) -> str | None:
+        shape = space.dim // space.num_actions, space.num_actions
+        if space._structure.active is not None and jnp.shape(self.weights) == shape:
+            return None
+        return f"sparse features with weights of shape {list(jnp.shape(self.weights))}"
