@@ -28,7 +28,7 @@ def policy_value(
     *,
     num_episodes: int | None = None,
     max_steps: int = 2000,
-    bonus: bool = True,
+    bonus: bool = False,
 ) -> Array:
     """[] The expected cost of an episode, if the agent were frozen now.
 

@@ -11,6 +11,7 @@ from studies import (
     adaptive,
     constants,
     control,
+    frozen,
     horizon,
     logarithmic,
     published,
@@ -30,6 +31,7 @@ STUDIES = {
     "adaptive": adaptive.study,
     "control": control.benchmark,
     "held-out": control.held_out,
+    "frozen": frozen.study,
     "published": published.study,
 }
 

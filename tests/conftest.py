@@ -48,11 +48,11 @@ def computed(monkeypatch):
 
 @pytest.fixture
 def played(monkeypatch):
-    """The episodes that each tile had behind it when it began. Compiling plays the first one."""
+    """The episodes that each tile had behind it when it began."""
     seen, chunks = [], _tiles.Tile.chunks
 
     def noting(tile):
-        seen.append([n if n > 1 else 0 for n in tile._progress.state.episodes.tolist()])
+        seen.append(tile._progress.state.episodes.tolist())
         return chunks(tile)
 
     monkeypatch.setattr(_tiles.Tile, "chunks", noting)

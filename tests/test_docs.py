@@ -48,7 +48,15 @@ def test_links_lead_to_files_and_headings(page):
 
 @pytest.mark.parametrize(
     "module",
-    [jaxssp, jaxssp.envs, jaxssp.agents, jaxssp.agents.blocks, jaxssp.experiment, jaxssp.plot],
+    [
+        jaxssp,
+        jaxssp.envs,
+        jaxssp.agents,
+        jaxssp.agents.blocks,
+        jaxssp.probes,
+        jaxssp.experiment,
+        jaxssp.plot,
+    ],
 )
 def test_the_reference_lists_exactly_the_public_names(module):
     text = (ROOT / "docs/reference.md").read_text("utf-8")

@@ -140,7 +140,8 @@ class FusedEngine:
         self._streams = streams
 
     def compile(self, job: Job, progress: Progress) -> Progress:
-        return advance_fused(job, self._streams, progress, 0.0, self._kernel)[0]
+        ended = dataclasses.replace(job, num_points=0 * job.num_points)  # So no step is taken.
+        return advance_fused(ended, self._streams, progress, 0.0, self._kernel)[0]
 
     def advance(self, job: Job, progress: Progress, seconds: float) -> tuple[Progress, Pause]:
         progress, pause = advance_fused(job, self._streams, progress, float(seconds), self._kernel)

@@ -109,16 +109,17 @@ class Agent(Configured, abc.ABC):
         """
         return self._after_plan(space, memory, states, self.act)
 
-    def frozen(self, space: Space, memory: Memory, *, bonus: bool = True) -> "Frozen":
+    def frozen(self, space: Space, memory: Memory, *, bonus: bool = False) -> "Frozen":
         """The policy of a fresh plan on one seed's `memory`, as an agent that learns no more.
 
-        It is the one that `policy` gives. The function is pure, so it can be jitted and vmapped.
+        The function is pure, so it can be jitted and vmapped.
 
         Args:
             space: That of the problem on which the memory was learned.
             memory: Such as `result.take(0).agent_state`.
-            bonus: False plans with `bonus_scale=0`, if the agent has that setting. The policy is
-                then smaller, but it may trust what it knows little of.
+            bonus: By default the plan has `bonus_scale=0`, if the agent has that setting. True
+                keeps the bonus, and so gives what `policy` does. That is larger, and goes on
+                seeking what the agent knew little of.
         """
         if not isinstance(space, Space):
             raise TypeError(f"frozen needs a problem's .space, not {type(space).__name__}")
@@ -138,7 +139,9 @@ class Agent(Configured, abc.ABC):
         return Table(self.policy(space, memory), values)
 
     def _without_bonus(self) -> "Agent":
-        return self.replace(bonus_scale=0.0) if "bonus_scale" in self.settings() else self
+        """Not by `replace`, since an agent that learns may refuse a scale of 0."""
+        scale = jax.tree_util.GetAttrKey("bonus_scale")
+        return jax.tree.map_with_path(lambda path, x: 0 * x if scale in path else x, self)
 
     def _planned(self, space: Space, memory: Memory) -> Memory:
         """After a fresh plan, by an agent whose plans do not read the state."""
@@ -261,7 +264,7 @@ class Frozen(Agent):
         self._require_fit(space)
         return self.rule.policy(space, listed(space, states))
 
-    def frozen(self, space: Space, memory: Memory, *, bonus: bool = True) -> "Frozen":
+    def frozen(self, space: Space, memory: Memory, *, bonus: bool = False) -> "Frozen":
         return self
 
     def _work_size(self, space: Space) -> int:

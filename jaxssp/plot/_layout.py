@@ -51,6 +51,17 @@ def set_title(ax: Axes, title: str) -> None:
     ax.set_title(textwrap.fill(title, _letters_per_line(ax, size)), parse_math=False, size=size)
 
 
+def fit_lettering(ax: Axes, colorbar: Axes | None = None) -> None:
+    """Give narrow axes smaller ticks and labels, and likewise their colour bar."""
+    if not _is_narrow(ax):
+        return
+    for each in filter(None, (ax, colorbar)):
+        each.tick_params(which="both", labelsize=7)
+        for axis in each.xaxis, each.yaxis:
+            axis.label.set_fontsize(8)
+            axis.get_offset_text().set_fontsize(7)
+
+
 def finish(
     ax: Axes, quantity: str, note: str, texts: Sequence[str] | None, title: str | None
 ) -> None:
@@ -61,11 +72,7 @@ def finish(
     gap = " " if len(quantity + note) < _LONGEST_LABEL else "\n"
     ax.set_ylabel(short if narrow else f"{quantity}{gap}({note})")
     ax.grid(alpha=0.3)
-    if narrow:
-        ax.tick_params(which="both", labelsize=7)
-        for axis in ax.xaxis, ax.yaxis:
-            axis.label.set_fontsize(8)
-            axis.get_offset_text().set_fontsize(7)
+    fit_lettering(ax)
     if figure.get_layout_engine() is None and len(figure.axes) == 1:
         figure.set_layout_engine("constrained")
     if texts is None:

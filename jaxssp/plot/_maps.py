@@ -16,6 +16,7 @@ from jaxssp.envs import Env, FiniteEnv
 from jaxssp.envs._families._gridworld import MOVES
 from jaxssp.envs._values._solved import solve
 from jaxssp.plot._canvas import axes, literal
+from jaxssp.plot._layout import fit_lettering, set_title
 from jaxssp.plot._plane import Plane, plane_of, taken
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ def _draw_background(plane: Plane, ax: Axes | None, title: str) -> Axes:
         rows, columns = np.nonzero(plane.goal)
         ax.scatter(columns, rows, marker="*", color="tab:red", s=min(200, 1000 / len(ground)))
         ax.set(xticks=[], yticks=[])
-    ax.set_title(title)
+    set_title(ax, title)
+    fit_lettering(ax)
     return ax
 
 
@@ -49,8 +51,9 @@ def _paint(plane: Plane, ax: Axes, numbers: Any, **style: Any) -> Any:
     image = np.full(plane.shown.shape, np.nan)
     image[plane.shown] = numbers
     shown = _show(plane, ax, image, **style)
-    ax.figure.colorbar(shown, ax=ax, shrink=0.7)
-    return shown.colorbar
+    colorbar = ax.figure.colorbar(shown, ax=ax, shrink=0.7)
+    fit_lettering(ax, colorbar.ax)
+    return colorbar
 
 
 def _memory(agent: Agent | None, result: Result | None) -> Any:

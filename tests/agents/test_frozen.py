@@ -43,7 +43,8 @@ def q_table(policy, env, states):
 )
 def test_each_agent_freezes_to_its_own_policy_and_survives_a_file(env, name, tmp_path):
     agent, memory = learned(env, name)
-    policy = reloaded(agent.frozen(env.space, memory), tmp_path)
+    assert np.isfinite(jaxssp.evaluate(env, agent.frozen(env.space, memory))).all()
+    policy = reloaded(agent.frozen(env.space, memory, bonus=True), tmp_path)
     assert_same(policy.policy(env.space, None), agent.policy(env.space, memory))
     if name not in ("psrl", "uniform", "optimal"):
         expected = agent._fresh_q_values(env.space, memory, None)
@@ -82,14 +83,12 @@ def test_horizon_free_keeps_the_plan_in_force(env):
     expected = [agent.q_values(env.space, memory, state) for state in range(6)]
     found = q_table(agent.frozen(env.space, memory), env, jnp.arange(6))
     np.testing.assert_allclose(found, expected, atol=1e-5)
-    with pytest.raises(ValueError, match="no bonus to drop"):
-        agent.frozen(env.space, memory, bonus=False)
 
 
 @pytest.mark.parametrize("options, most", [({}, 500), ({"planner": "backups"}, 17_000)])
 def test_the_cars_policy_takes_kilobytes(options, most):
     space, agent = envs.mountain_car().space, agents.lsvi_adaptive(**options)
-    policy = jax.eval_shape(lambda: agent.frozen(space, agent.init(space)))
+    policy = jax.eval_shape(lambda: agent.frozen(space, agent.init(space), bonus=True))
     assert num_bytes(policy) < most < num_bytes(jax.eval_shape(agent.init, space)) / 100
 
 
@@ -104,7 +103,7 @@ def test_it_never_learns_in_run_sweep_driver_jit_and_vmap(env):
         table, steps = np.asarray(policy.policy(env.space, None)), runs.take(seed).trajectory
         assert_same(steps.action[steps.valid], table[steps.state[steps.valid]])
     swept = jaxssp.sweep(env, policy, 400, 20)
-    expected = jaxssp.evaluate(env, policy) @ np.diff(env._initial_cdf, prepend=0)
+    expected = jaxssp.evaluate(env, policy)[int(env.reset(KEY))]
     assert swept.cost[:, -1].mean() / 20 == pytest.approx(expected, rel=0.03)
     assert (swept.plans == 1).all() and swept.settings["agent"] == "frozen lsvi-ucb"
     driver = jaxssp.Driver(policy, env)

@@ -5,6 +5,7 @@ import shutil
 import warnings
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from experiments import arrays, contents
@@ -34,6 +35,15 @@ def test_a_version_1_result_opens_whole():
     assert result.settings["horizon"] == 50
 
 
+def test_a_version_3_result_opens_with_its_steps_probes_and_policies(env):
+    result = jaxssp.load_result(STORED / "version-3.npz")
+    assert_same(result.step_counts[:, -1], result.steps)
+    assert_same(result.probes["steps"], result.step_counts)
+    values, policies = result.take(1).probes["best"]
+    last = jax.tree.map(lambda x: x[-1], policies)
+    assert values[-1] == pytest.approx(jaxssp.evaluate(env, last)[0], rel=1e-5)
+
+
 @pytest.mark.parametrize("name", FINISHED)
 def test_a_finished_report_opens_whole_and_its_sweep_computes_nothing(name, tmp_path, computed):
     plan, folder = copy_of(name, tmp_path)
@@ -43,7 +53,7 @@ def test_a_finished_report_opens_whole_and_its_sweep_computes_nothing(name, tmp_
         for field, array in np.load(folder / "cells" / cell.folder / "result.npz").items():
             if field.startswith("diagnostics/"):
                 assert_same(result.diagnostics[field.partition("/")[2]], array)
-            elif field not in ("settings", "format_version"):
+            elif not field.startswith(("settings", "format_version", "probe")):
                 assert_same(getattr(result, field), array)
     with warnings.catch_warnings(record=True, action="always") as said:
         assert_same(arrays(plan.run(folder)), arrays(report))

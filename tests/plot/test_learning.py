@@ -123,7 +123,7 @@ def test_the_commands_draw_learning_curves_where_the_optimum_is_unknown(tmp_path
     assert jaxssp.load_result("a/result.npz").settings["dim"] == 4 * 8 * 25
     for flags, label in (
         ("", "of an episode"),
-        ("--curve cost", "cost ("),
+        ("--curve cost", "<!-- cost"),
         ("--kind probe", "probe"),
     ):
         assert main(["plot", "a", "--out", "a.svg", *flags.split()]) == 0

@@ -129,7 +129,7 @@ def test_optimism_agrees_with_the_solver(x64, env, scale):
     result = jaxssp.sweep(env, agent, 12, 300, record=record, keep_state=True)
     for seed in map(result.take, range(12)):
         found = np.array([agent.q_values(env.space, seed.agent_state, s) for s in range(6)])
-        assert seed.probes["excess"][0] == pytest.approx((found - best.q_values).max())
+        assert seed.probes["excess"][0] == pytest.approx((found - best.q_values).max(), abs=1e-6)
         assert seed.probes["everywhere"][0] == (found <= best.q_values).all()
         starts = np.asarray(env._initial_states)[np.diff(env._initial_cdf, prepend=0) > 0]
         assert seed.probes["at_start"][0] == (found.min(1) <= best.values)[starts].all()

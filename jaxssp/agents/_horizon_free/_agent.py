@@ -297,11 +297,6 @@ class HorizonFree(Agent):
         """That of the plan in force, since a fresh one would be for a single state."""
         return Linear(self.cost_scale * memory.weights)
 
-    def _without_bonus(self) -> Agent:
-        raise ValueError(
-            "horizon-free has no bonus to drop, as its weights themselves are optimistic"
-        )
-
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         phi = space.features(step.state)[step.action]
         capacity = memory.capacity.add(
