@@ -53,7 +53,7 @@ def test_a_finished_report_opens_whole_and_its_sweep_computes_nothing(name, tmp_
         for field, array in np.load(folder / "cells" / cell.folder / "result.npz").items():
             if field.startswith("diagnostics/"):
                 assert_same(result.diagnostics[field.partition("/")[2]], array)
-            elif not field.startswith(("settings", "format_version", "probe")):
+            elif field not in ("settings", "format_version"):
                 assert_same(getattr(result, field), array)
     with warnings.catch_warnings(record=True, action="always") as said:
         assert_same(arrays(plan.run(folder)), arrays(report))
