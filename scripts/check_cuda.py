@@ -1,15 +1,18 @@
 """Compile the fused kernel and every agent's JAX program for an H100, on a machine without one.
 
-It needs the `cuda13` extra. Nothing is run, so it finds compile errors and no others.
+It needs the `cuda13` extra. Nothing is run. It finds compile errors, and calls of a solver that
+would take the seeds in turn.
 """
 
 import os
+import sys
 import time
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import topologies
+from solver_calls import calls_in_turn
 
 from jaxssp import agents, envs
 from jaxssp._fused import _binding, _build
@@ -57,7 +60,7 @@ def tile_inputs(card: Any, problem: str, name: str, options: dict[str, Any]) -> 
     job, _ = make_job(env, agents.make(name, env, 128, **options), 128, None, None, None)
     lanes = np.arange(SEEDS, dtype=np.uint32)
     progress, streams = _tiles._begin.eval_shape(job, np.uint32(0), lanes, lanes > 0, 0)
-    place = jax.sharding.SingleDeviceSharding(card)
+    place = jax.sharding.make_single_device_sharding(card)
 
     def placed(leaf: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place)
@@ -88,7 +91,10 @@ def main() -> None:
     print("the call of the kernel, and a tile's start and end", flush=True)
     for program in PROGRAMS:
         started = time.perf_counter()
-        _engines.advance_in_jax.lower(*tile_inputs(card, *program), np.zeros(2, np.int32)).compile()
+        lowered = _engines.advance_in_jax.lower(*tile_inputs(card, *program), np.zeros(2, np.int32))
+        if calls := calls_in_turn(lowered.as_text(), SEEDS):
+            sys.exit(f"{program} calls a solver once for each seed: {calls}")
+        lowered.compile()
         print(f"{program}: {time.perf_counter() - started:.0f} s", flush=True)
 
 

@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 from pathlib import Path
@@ -7,7 +8,8 @@ import pytest
 
 from jaxssp import envs
 from jaxssp._core import _cache
-from jaxssp._sweep import _tiles
+from jaxssp._fused import _binding
+from jaxssp._sweep import _choosing, _tiles, _trial
 
 os.environ["JAXSSP_CACHE"] = str(Path(__file__).parents[1] / ".jaxssp_cache")
 _cache.keep_xla_programs()  # Most of a test's time is compiling, so the workers share the programs.
@@ -37,12 +39,24 @@ def env():
 
 
 @pytest.fixture
+def new_process(monkeypatch, tmp_path):
+    """No kernel is loaded, judged or cached yet, and nothing is said."""
+    monkeypatch.setattr(_binding, "_registered", functools.cache(_binding._registered.__wrapped__))
+    monkeypatch.setattr(_choosing, "_SAID", set())
+    monkeypatch.setattr(_trial, "_KNOWN", {})
+    monkeypatch.setenv("JAXSSP_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
 def computed(monkeypatch):
     """The seeds of each tile that is started."""
     seen, start = [], _tiles.Tile.__init__
-    monkeypatch.setattr(
-        _tiles.Tile, "__init__", lambda s, *a, **k: seen.extend(a[2]) or start(s, *a, **k)
-    )
+
+    def noting(tile, lanes, *arguments, **options):
+        seen.extend(lanes.seeds[lanes.real].tolist())
+        start(tile, lanes, *arguments, **options)
+
+    monkeypatch.setattr(_tiles.Tile, "__init__", noting)
     return seen
 
 

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import tyro
 
 import jaxssp
+from jaxssp._cli._doctor import doctor
 from jaxssp._cli._plot import plot
 from jaxssp._cli._run import run
 from jaxssp._cli._solve import solve
@@ -30,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.filterwarnings("ignore", r".*\d+ of \d+ seeds failed")  # The summary says so.
             warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
             return tyro.extras.subcommand_cli_from_dict(
-                {"run": run, "solve": solve, "sweep": sweep, "plot": plot},
+                {"run": run, "solve": solve, "sweep": sweep, "plot": plot, "doctor": doctor},
                 prog="jaxssp",
                 description=jaxssp.__doc__,
                 args=arguments,

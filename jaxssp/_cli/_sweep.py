@@ -1,6 +1,7 @@
 """`jaxssp sweep`."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -8,6 +9,7 @@ import jax
 import tyro
 
 import jaxssp
+from jaxssp._cli import _cluster
 from jaxssp._cli._options import Engine
 
 
@@ -51,10 +53,10 @@ def sweep(
             processes,
             process_id,
             cluster_detection_method="deactivate",
-            coordinator_bind_address=coordinator,
+            coordinator_bind_address=_cluster.address_to_bind(coordinator),
         )
     elif distributed:
-        jax.distributed.initialize()
+        jax.distributed.initialize(local_device_ids=_cluster.own_cards(os.environ))
     plan = jaxssp.experiment.Experiment.load(experiment)
     if engine is not None or not lock:
         plan = dataclasses.replace(plan, engine=engine or plan.engine, lock=lock and plan.lock)

@@ -35,10 +35,12 @@ def solve(matrix: Array, vector: Array) -> Array:
 
     def one(matrix: Array, vector: Array) -> Array:
         # Eliminating the vector too needs no permutation, which XLA would build in a slow loop.
-        upper, _, _ = lax.linalg.lu(jnp.column_stack([matrix, vector]))
+        # One more row, which is never a pivot, makes it square: else a GPU takes seeds in turn.
+        last_row = jnp.eye(1, len(matrix) + 1, len(matrix), dtype=matrix.dtype)
+        upper = lax.linalg.lu(jnp.vstack([jnp.column_stack([matrix, vector]), last_row]))[0][:-1]
         return lax.linalg.triangular_solve(upper[:, :-1], upper[:, -1:], left_side=True)[:, 0]
 
-    return _in_small_batches(one, len(matrix) ** 3, matrix, vector)
+    return _in_small_batches(one, (len(matrix) + 1) ** 3, matrix, vector)
 
 
 def eigh(matrix: Array) -> tuple[Array, Array]:

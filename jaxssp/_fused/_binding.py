@@ -68,19 +68,21 @@ class Kernel:
     """One compiled variant, registered with XLA."""
 
     name: str
+    variant: Variant
     library: ctypes.CDLL = dataclasses.field(compare=False)
     entry: KernelAgent = dataclasses.field(compare=False)
 
     def advance(self, job: Job, streams: Array, progress: Progress, seconds: Array) -> Progress:
         """As the rollout's `advance` on each seed of a tile, for about `seconds`."""
         entry = self.entry
-        in_floats = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), job.agent)
-        agent = entry.prepared(in_floats, job.env.space)
+        agent = job.agent if job.lane_agents is None else job.lane_agents
+        by_seed = jax.tree.map(lambda leaf: jnp.full(len(streams), leaf, float), agent)
+        agent = entry.prepared(by_seed, job.env.space)
         flags = {f"{name}={agent.settings()[name]}": True for name in entry.words}
         env: Any = job.env
         space = dataclasses.replace(env.space, table=env.space.table)  # With any copies made.
         env = dataclasses.replace(env, space=space, _exact=None, _chances=None, _hub_chances=None)
-        job = in_default_float(dataclasses.replace(job, agent=agent, env=env))
+        job = in_default_float(dataclasses.replace(job, agent=agent, env=env, lane_agents=None))
         changed = _rooted("progress", progress)
         in_blocks = [path for path, x in changed.items() if _MATRICES.search(path) and x.ndim == 4]
         changed |= {path: _whole(changed[path]) for path in in_blocks}
@@ -137,4 +139,6 @@ def _registered(variant: Variant) -> Kernel | BuildError:
     library.workspace_bytes.restype = ctypes.c_size_t
     platform = "cpu" if variant.architecture is None else "CUDA"
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library.advance_tile), platform)
-    return Kernel(name, library, next(entry for entry in AGENTS if entry.header == variant.agent))
+    return Kernel(
+        name, variant, library, next(entry for entry in AGENTS if entry.header == variant.agent)
+    )

@@ -22,7 +22,10 @@ from jaxssp._core._archive import replacing
 SOURCE = Path(__file__).with_name("kernel")
 
 # Nothing here may reorder or contract arithmetic: that would undo the compensated sums.
-_CPU_FLAGS = "-O2 -ftree-vectorize -ffp-contract=off -fno-math-errno -fPIC -fvisibility=hidden"
+_CPU_FLAGS = (
+    "-O2 -ftree-vectorize -ffp-contract=off -fno-math-errno -fno-exceptions -fPIC "
+    "-fvisibility=hidden"
+)
 _CUDA_FLAGS = "-x cu -O3 --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden"
 _INSTALL = {
     "cpu": "install a C++17 compiler (g++ or clang++), or name one in CXX",
@@ -31,7 +34,7 @@ _INSTALL = {
 
 
 class BuildError(RuntimeError):
-    """The kernel cannot be compiled here. The message says what to install."""
+    """The kernel cannot be compiled here, or fails its trial. The message says what to do."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Variant:
     states: int
     actions: int
     dim: int
-    own_problems: bool  # Each seed has its own tables and settings.
+    own_problems: bool  # Each seed has its own tables.
     architecture: str | None = None  # A GPU's, such as "sm_90"; None for this host's CPU.
     agent: str = "lsvi_ucb"  # Its header.
     shortlists: bool = True  # Without them, a CPU takes the recursion that CUDA does.
@@ -77,6 +80,12 @@ def command(variant: Variant) -> list[str]:
         "SHORTLISTS": int(variant.shortlists),
     }
     return [*words, "-std=c++17", *(f"-DJAXSSP_{name}={value}" for name, value in macros.items())]
+
+
+def compiler_version(variant: Variant) -> str:
+    """The line in which the compiler names its version."""
+    said = _run(*command(variant), "--version").splitlines() or [""]
+    return next((line for line in said if "release" in line), said[0])
 
 
 def _first_found(*programs: str) -> str:

@@ -67,6 +67,7 @@ class Job:
     num_points: Array  # [] int32: those in use. A tile pads them, so a new K compiles nothing.
     max_steps: Array  # [] int32: of this run.
     probe: Partial | None = None  # This loop never calls it: see `_probing`.
+    lane_agents: Agent | None = None  # In a tile, a stack to use in place of `agent`.
     code: Hashable | None = None  # The key of users' own classes and probe: see `_own_code`.
 
 

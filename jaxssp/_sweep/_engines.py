@@ -3,60 +3,20 @@
 import dataclasses
 import functools
 import time
-import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
 from jaxssp import _fused
-from jaxssp._core._arguments import choice
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status
-from jaxssp._core._tracing import tracing_as
-from jaxssp._core._tree import in_default_float
 from jaxssp._rollout import _loop
 from jaxssp._rollout._loop import Job, Progress
+from jaxssp._sweep._lanes import over_lanes
 
-ENGINES = ("auto", "fused", "jax")
 _CALLS_IN_A_CHUNK = 4
-_SAID: set[str] = set()
-
-
-def choose(engine: str, job: Job, device: Any, *, own_problems: bool = False) -> str:
-    """Turn a caller's `engine` into "fused" or "jax". It compiles the kernel, if that is needed."""
-    if choice("engine", engine, ENGINES) == "jax":
-        return "jax"
-    obstacle = _fused.obstacle(job, device)
-    if engine == "fused" and obstacle:
-        raise ValueError(f"the fused engine does not apply, as {obstacle}: use engine='auto'")
-    if engine == "auto" and (obstacle or not _fused.is_faster(job, device)):
-        return "jax"
-    try:
-        _fused.kernel_for(job, device, own_problems=own_problems)
-    except _fused.BuildError as error:
-        if engine == "fused":
-            raise _fused.BuildError(f"{error}. Or choose the engine 'jax'") from None
-        if device.platform not in _SAID:
-            _SAID.add(device.platform)
-            warnings.warn(f"running on JAX, which is slower, because {error}", stacklevel=4)
-        return "jax"
-    return "fused"
-
-
-@usual_promotion
-def over_lanes(function: Callable[..., Any], job: Job, *lanes: Any, out_axes: Any = 0) -> Any:
-    """Map `function(job, ...)` over the lanes. In a stacked job, each has its own problem."""
-
-    def one(own: dict[str, Any], *lane: Any) -> Any:
-        return function(dataclasses.replace(job, **own), *lane)
-
-    own = in_default_float({"env": job.env, "agent": job.agent, "reference": job.reference})
-    axes = 0 if job.env.batch_shape else None, *[0] * len(lanes)
-    with tracing_as(job.code):
-        return jax.vmap(one, axes, out_axes)(own, *lanes)
 
 
 class Pause(NamedTuple):

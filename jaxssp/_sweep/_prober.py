@@ -12,7 +12,7 @@ from jaxssp._rollout import _probing
 from jaxssp._rollout._loop import Job, Progress, Stream
 from jaxssp._rollout._probe_files import in_classes_of
 from jaxssp._rollout._probing import Probed
-from jaxssp._sweep._engines import over_lanes
+from jaxssp._sweep._lanes import over_lanes
 
 
 @functools.partial(jax.jit, static_argnames="points")

@@ -12,12 +12,15 @@ from typing import Any
 from jaxssp._core._arguments import integer
 from jaxssp._core._tree import num_bytes
 from jaxssp._rollout._loop import Job
-from jaxssp._sweep import _engines
+from jaxssp._sweep._choosing import choose
+from jaxssp._sweep._lanes import Lanes
 from jaxssp._sweep._prober import probe_bytes
 from jaxssp._sweep._tiles import Tile, can_grow, state_shapes
 
 _CPU_CACHE_NUMBERS = 2**19
 _GPU_LANES = 2**16  # Some 500 seeds for each multiprocessor of a large card.
+_BUSY_GPU_LANES = 2**14  # With fewer, a large card has multiprocessors to spare.
+_WARP = 32
 _UNREPORTED_MEMORY = 4e9  # Assumed of a device that does not say how much it has.
 _GROWTH = 16  # A default tile leaves room for a buffer to grow this many times over.
 _FUSED_CPU_LANES = 16  # The widest vector. A narrower tile would leave lanes idle.
@@ -42,13 +45,11 @@ class Sizing:
     def total_bytes(self) -> int:
         return self.workers * self.tile_bytes + self.result_bytes
 
-    def tile(self, job: Job, seed: int, seeds: range, device: Any) -> Tile:
-        """Start the tile that holds `seeds`."""
+    def tile(self, lanes: Lanes, seed: int, device: Any) -> Tile:
+        """Start a tile of this width."""
         return Tile(
-            job,
+            lanes,
             seed,
-            seeds,
-            self.width,
             device,
             engine=self.engine,
             warned=self.warned,
@@ -112,10 +113,14 @@ def size(
     keep_state: bool = False,
     own_problems: bool = False,
     may_gain_seeds: bool = False,
+    num_lanes: int | None = None,
+    processes: int = 1,
 ) -> Sizing:
     """Choose the engine, the tile width and the number of threads, or refuse work that cannot fit.
 
-    On JAX the width can change a seed's rounding, so there it ignores the cores and devices.
+    The tiles spread `num_lanes`, which by default are the seeds, over the devices of all the
+    processes. But where `width_changes_bits`, the width ignores the cores and devices, and with
+    `may_gain_seeds` the lanes too.
     """
     shapes = state_shapes(job, trajectory_steps)
     kept = num_bytes((shapes.trajectory, shapes.state if keep_state else None))
@@ -141,7 +146,7 @@ def size(
     least_width = 1 if tile_width is None else integer("tile_width", tile_width)
     if engine == "auto" and least_width * state_bytes + vector_bytes > room:
         engine = "jax"
-    engine = _engines.choose(engine, job, devices[0], own_problems=own_problems)
+    engine = choose(engine, job, devices[0], own_problems=own_problems)
     workspace = (
         _WORKSPACE_COPIES * job.agent._work_size(job.env.space) * shapes.curves.dtype.itemsize
     )
@@ -151,16 +156,16 @@ def size(
 
     width = least_width
     if tile_width is None:
-        lanes = _widest(job, engine, on_cpu)
-        if may_gain_seeds:  # A folder keeps its width, so that must suit many seeds too.
-            needed = max(num_seeds, lanes if on_cpu else _GPU_LANES // 16)
-        elif engine == "fused":
-            share = -(-num_seeds // (threads * len(devices)))
-            needed = min(num_seeds, max(share, _FUSED_CPU_LANES))
-        else:
-            needed = num_seeds
         fitting = (room - fixed_bytes) / seed_bytes / (_GROWTH if can_grow(job, shapes) else 1)
-        width = _power_of_two_up_to(min(lanes, fitting, 2 * needed - 1))
+        widest = _power_of_two_up_to(min(_widest(job, engine, on_cpu), fitting))
+        lanes, places = num_lanes or num_seeds, threads * len(devices) * processes
+        if not on_cpu:
+            width = _even_share(lanes, places, widest)
+        elif engine == "fused":
+            share = min(lanes, max(-(-lanes // places), _FUSED_CPU_LANES))
+            width = min(widest, _power_of_two_up_to(2 * share - 1))
+        else:
+            width = widest if may_gain_seeds else min(widest, _power_of_two_up_to(2 * lanes - 1))
     tile_bytes = width * seed_bytes + fixed_bytes
     if tile_bytes > room:
         remedy = "lower tile_width" if width > 1 else "use a shorter horizon or a smaller problem"
@@ -171,6 +176,26 @@ def size(
     workers = int(min(threads, room / tile_bytes))
     growth = room / workers / _STATE_COPIES
     return Sizing(engine, width, workers, tile_bytes, result_bytes, growth, trajectory_steps)
+
+
+def width_changes_bits(engine: str, device: Any) -> bool:
+    """The kernel's bits do not depend on it, and those of JAX on a GPU are not promised."""
+    return engine == "jax" and device.platform == "cpu"
+
+
+def enough_lanes(engine: str, device: Any, width: int | None) -> int:
+    """With fewer lanes than this, a tile leaves much of its device idle."""
+    if device.platform != "cpu":
+        return width or _BUSY_GPU_LANES
+    return width if width and engine == "jax" else _FUSED_CPU_LANES
+
+
+def _even_share(lanes: int, cards: int, widest: int) -> int:
+    """The width at which all cards get equally many tiles."""
+    rounds = -(-lanes // (cards * widest))
+    share = max(-(-lanes // (cards * rounds)), min(lanes, _WARP))
+    step = max(_power_of_two_up_to(share) // 16, 1)  # So nearby numbers of seeds share a program.
+    return min(share + -share % step, widest)
 
 
 def _widest(job: Job, engine: str, on_cpu: bool) -> float:

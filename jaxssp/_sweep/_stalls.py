@@ -17,8 +17,8 @@ _VISITS = 20  # To each pair of a finite problem, which a first episode may well
 class StallWatch:
     """Watches one tile. `warned` is shared by the tiles of a sweep, so that it warns once."""
 
-    def __init__(self, job: Job, first_seed: int, warned: threading.Event) -> None:
-        self._job, self._first_seed, self._warned = job, first_seed, warned
+    def __init__(self, job: Job, seeds: np.ndarray, warned: threading.Event) -> None:
+        self._job, self._seeds, self._warned = job, seeds, warned
         self._episodes: np.ndarray | int = 0
         self._since: np.ndarray | int = 0  # Each seed's steps when it was last seen to finish one.
 
@@ -36,7 +36,7 @@ class StallWatch:
         if advice and waited[lane] >= max(_USUAL_EPISODES * usual, _VISITS * pairs):
             self._warned.set()
             warnings.warn(
-                f"seed {self._first_seed + lane} of {self._job.agent.settings()['name']} has not "
+                f"seed {self._seeds[lane]} of {self._job.agent.settings()['name']} has not "
                 f"reached the goal for {waited[lane]:,} steps, after {episodes[lane]:,} episodes, "
                 f"and may have stalled. {advice}",
                 stacklevel=1,

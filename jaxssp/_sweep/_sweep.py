@@ -14,6 +14,7 @@ from jaxssp._rollout._record import Record
 from jaxssp._rollout._result import Result
 from jaxssp._rollout._run import describe, make_job, require_single, with_own_code
 from jaxssp._sweep import _fingerprints, _resuming, _sizing, _tiles
+from jaxssp._sweep._lanes import Lanes, split
 from jaxssp._sweep._pool import execute
 from jaxssp.agents import Agent
 from jaxssp.agents._advice import warn_of_misfit
@@ -105,14 +106,14 @@ def sweep(
     parts: dict[range, Result] = {}
 
     def task(seeds: range, device: Any) -> Generator[int, None, None]:
-        tile = sizing.tile(job, seed, seeds, device)
+        tile = sizing.tile(Lanes.in_place(job, seeds, sizing.width), seed, device)
         if resume is not None and seeds.start < len(resume.status):
             begun = np.arange(seeds.start, min(seeds.stop, len(resume.status)))
-            tile.restore(resume.take(begun), begun)
+            tile.restore(resume.take(begun), begun % sizing.width)
         yield from tile.chunks()
         parts[seeds] = tile.result(keep_state)
 
-    tiles = _tiles.split(range(num_seeds), sizing.width)
+    tiles = split(range(num_seeds), sizing.width)
     tasks = [functools.partial(task, seeds) for seeds in tiles]
     execute(tasks, devices, sizing.workers, num_seeds * num_episodes, progress=progress)
 

@@ -22,7 +22,8 @@ from jaxssp._rollout._own_code import without_probe
 from jaxssp._rollout._probing import Probed
 from jaxssp._rollout._result import CURVES, Result
 from jaxssp._rollout._run import conclude
-from jaxssp._sweep._engines import FusedEngine, JaxEngine, over_lanes
+from jaxssp._sweep._engines import FusedEngine, JaxEngine
+from jaxssp._sweep._lanes import Lanes, over_lanes
 from jaxssp._sweep._prober import Prober
 from jaxssp._sweep._stalls import StallWatch
 from jaxssp.agents._older import upgraded
@@ -30,7 +31,8 @@ from jaxssp.agents._older import upgraded
 _CHUNK_SECONDS = 0.25
 _POINTS_AT_A_TIME = 128  # No default record has more.
 _UNOPTIMIZED = {"xla_backend_optimization_level": 0}  # For what compiles far longer than it runs.
-_BY_POINT = ".curves", ".step_counts"
+_LAYERS = ".layers.table"  # A tile has room for the longest horizon among its lanes' problems.
+_ANY_LENGTH = ".curves", ".step_counts", _LAYERS
 _COMPILING = threading.Lock()
 
 
@@ -90,18 +92,6 @@ def can_grow(job: Job, shapes: Progress) -> bool:
     return num_bytes(_grow.eval_shape(_padded(without_probe(job)), shapes)) > num_bytes(shapes)
 
 
-def split(seeds: range, width: int) -> list[range]:
-    """Cut seeds at the multiples of `width`: seed i always runs in lane i mod `width`."""
-    firsts = range(seeds.start - seeds.start % width, seeds.stop, width)
-    return [range(max(first, seeds.start), min(first + width, seeds.stop)) for first in firsts]
-
-
-def lanes_of(seeds: range, width: int) -> range:
-    """The whole tile that holds `seeds`."""
-    first = seeds.start - seeds.start % width
-    return range(first, first + width)
-
-
 def join(parts: Sequence[Result]) -> Result:
     """Concatenate results along the seeds. A buffer that grew less than the others is padded."""
 
@@ -150,14 +140,12 @@ def _progress_by_path(result: Result) -> dict[str, np.ndarray]:
 
 
 class Tile:
-    """Some seeds of one tile, padded to its width, on one device."""
+    """Some lanes under way, on one device."""
 
     def __init__(
         self,
-        job: Job,
+        lanes: Lanes,
         seed: int,
-        seeds: range,
-        width: int,
         device: Any,
         *,
         engine: str,
@@ -165,16 +153,14 @@ class Tile:
         trajectory_steps: int = 0,
         max_state_bytes: float = math.inf,
     ) -> None:
-        indices = np.array(lanes_of(seeds, width), np.uint32)
-        self._real = (indices >= seeds.start) & (indices < seeds.stop)
-        self._first_lane, self._has_grown = int(indices[0]), False
+        job, self._real, self._has_grown = lanes.job, lanes.real, False
         self._device, self._max_state_bytes = device, max_state_bytes
         self._num_points = len(job.points)
-        self._watch = StallWatch(job, self._first_lane, warned)
-        job, *lanes = jax.device_put((_padded(job), np.uint32(seed), indices), device)
+        self._watch = StallWatch(job, lanes.seeds, warned)
+        job, *keys = jax.device_put((_padded(job), np.uint32(seed), lanes.seeds), device)
         self._job = without_probe(job)
         with _COMPILING:  # Threads that compile at once would each do all the work.
-            progress, streams = _begin(self._job, *lanes, self._real, trajectory_steps)
+            progress, streams = _begin(self._job, *keys, self._real, trajectory_steps)
             self._engine = (FusedEngine if engine == "fused" else JaxEngine)(self._job, streams)
             self._progress = self._engine.compile(self._job, progress)
             self._prober = None
@@ -211,17 +197,18 @@ class Tile:
         self._has_grown = True
         return True
 
-    def restore(self, earlier: Result, seeds: np.ndarray) -> None:
-        """Let some of this tile's seeds go on from `earlier`, which has a state for each.
+    def restore(self, earlier: Result, lanes: np.ndarray) -> None:
+        """Let some of this tile's lanes go on from `earlier`, which has a state for each.
 
         It may be of a shorter run, whose points are the first of this one's. Raises ValueError if
         it is of another program.
         """
         stored = upgraded(_progress_by_path(earlier), self._progress)
-        lanes = seeds - self._first_lane
 
         def bytes_a_seed(arrays: dict[str, Any]) -> int:
-            return sum(x.nbytes // len(x) for name, x in arrays.items() if name not in _BY_POINT)
+            return sum(
+                x.nbytes // len(x) for name, x in arrays.items() if not name.endswith(_ANY_LENGTH)
+            )
 
         while bytes_a_seed(by_path(self._progress)) < bytes_a_seed(stored) and self._grow():
             pass
@@ -230,12 +217,15 @@ class Tile:
             raise ValueError("its arrays are not those of this run")
         for name, array in arrays.items():
             theirs = stored[name]
-            may_be_shorter = name in _BY_POINT or self._has_grown
+            if name.endswith(_LAYERS) and not theirs[:, array.shape[1] :].any():
+                theirs = theirs[:, : array.shape[1]]
+            may_be_shorter = name.endswith(_ANY_LENGTH) or self._has_grown
             fits = np.less_equal if may_be_shorter else np.equal
             alike = (theirs.dtype, theirs.ndim) == (array.dtype, array.ndim)
             if not (alike and fits(theirs.shape[1:], array.shape[1:]).all()):
                 raise ValueError("its arrays are not those of this run, or need more memory")
-            array[lanes, *map(slice, theirs.shape[1:])] = theirs
+            place: Any = lanes, *map(slice, theirs.shape[1:])
+            array[place] = theirs
         progress = jax.device_put(restored(Stored(arrays), self._progress), self._device)
         if self._prober is not None:
             self._prober.restore(earlier.probes, lanes, progress)

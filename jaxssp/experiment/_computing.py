@@ -3,72 +3,78 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxssp._rollout._result import Result, Settings
-from jaxssp._sweep import _tiles
 from jaxssp._sweep._pool import execute
 from jaxssp._sweep._sizing import Sizing
 from jaxssp.experiment import _hosts
 from jaxssp.experiment._grid import Recipe
+from jaxssp.experiment._packing import Launch
 from jaxssp.experiment._store import Store
 
 
 @dataclasses.dataclass(frozen=True)
-class Backlog:
-    """The seeds that one cell lacks, and how to compute them."""
+class Work:
+    """An experiment's cells, by their folders, and how to save them."""
 
-    number: int  # The cell's place in the experiment.
-    seeds: np.ndarray
-    recipe: Recipe
-    store: Store
-    sizing: Sizing
+    recipes: dict[str, Recipe]
+    stores: dict[str, Store]
     checkpoint_seconds: float
     keep_state: bool
 
-    def tiles(self) -> list[range]:
-        """For each tile with missing seeds, the range from the first of them to the last."""
-        edges = np.flatnonzero(np.diff(self.seeds // self.sizing.width)) + 1
-        return [range(part[0], part[-1] + 1) for part in np.split(self.seeds, edges)]
+    def compute(
+        self, launches: list[Launch], size: Callable[[Launch], Sizing], progress: bool
+    ) -> None:
+        """Run this process's share of `launches`."""
+        own = [(each, size(each)) for each in launches[jax.process_index() :: jax.process_count()]]
+        tasks = [functools.partial(self._run_tile, launch, sizing) for launch, sizing in own]
+        episodes = sum(
+            len(part.seeds) * self.stores[part.name].run.points[-1]
+            for launch, _ in own
+            for part in launch.parts
+        )
+        workers = min((sizing.workers for _, sizing in own), default=1)
+        shown = progress and jax.process_index() == 0
+        execute(tasks, jax.local_devices(), workers, episodes, progress=shown)
 
-    def run_tile(self, seeds: range, device: Any) -> Generator[int, None, None]:
-        recipe, store, seed = self.recipe, self.store, self.recipe.seed
-        job = recipe.job_for(_tiles.lanes_of(seeds, self.sizing.width))
-        tile = self.sizing.tile(job, seed, seeds, device)
-        settings = Settings(recipe.record.settings | self.sizing.settings(seed, device))
+    def _run_tile(self, launch: Launch, sizing: Sizing, device: Any) -> Generator[int, None, None]:
+        seed, lanes = self.recipes[launch.parts[0].name].seed, launch.lanes(self.recipes)
+        tile = sizing.tile(lanes, seed, device)
 
-        def so_far() -> Result:
-            return dataclasses.replace(tile.result(keep_state=True), settings=settings)
+        def so_far() -> Iterator[tuple[Store, range, Result]]:
+            result, first = tile.result(keep_state=True), 0
+            for part in launch.parts:
+                own = result.take(slice(first, first := first + len(part.seeds)))
+                settings = self.recipes[part.name].record.settings | sizing.settings(seed, device)
+                own = dataclasses.replace(own, settings=Settings(settings))
+                yield self.stores[part.name], part.seeds, own
 
-        store.resume(seeds, tile)
+        def save() -> None:
+            for store, seeds, result in so_far():
+                store.save("running", seeds, result)
+
+        def restore(shift: int, earlier: Result, seeds: np.ndarray) -> None:
+            tile.restore(earlier, seeds + shift)
+
+        for part in launch.parts:
+            self.stores[part.name].resume(
+                part.seeds, functools.partial(restore, part.lane - part.start)
+            )
         saved = time.monotonic()
         try:
             for episodes in tile.chunks():
                 if time.monotonic() - saved >= self.checkpoint_seconds:
-                    store.save("running", seeds, so_far())
+                    save()
                     saved = time.monotonic()
                 _hosts.stop_if_asked()
                 yield episodes
         except (GeneratorExit, _hosts.Terminated):  # The sweep is being stopped.
-            store.save("running", seeds, so_far())
+            save()
             raise
-        store.finish(seeds, so_far(), self.keep_state)
-
-
-def compute(backlogs: list[Backlog], progress: bool) -> None:
-    """Run this process's share of the missing tiles."""
-    tasks, episodes = [], 0
-    for backlog in backlogs:
-        for seeds in backlog.tiles():
-            # The owner does not depend on what is finished, so hosts need not agree on that.
-            owner = (backlog.number + seeds.start // backlog.sizing.width) % jax.process_count()
-            if owner == jax.process_index():
-                tasks.append(functools.partial(backlog.run_tile, seeds))
-                episodes += len(seeds) * backlog.store.run.points[-1]
-    workers = min((backlog.sizing.workers for backlog in backlogs), default=1)
-    shown = progress and jax.process_index() == 0
-    execute(tasks, jax.local_devices(), workers, episodes, progress=shown)
+        for store, seeds, result in so_far():
+            store.finish(seeds, result, self.keep_state)

@@ -1,5 +1,6 @@
 """An experiment: its fields, its file, and its run into a folder."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -17,20 +18,21 @@ import numpy as np
 from jaxssp import probes
 from jaxssp._core._archive import open_text, user_path
 from jaxssp._core._arguments import choice, integer, positive, real, root_seed
-from jaxssp._fused import BuildError
 from jaxssp._rollout._record import Record
 from jaxssp._rollout._result import RANKINGS
 from jaxssp._rollout._run import with_own_code
 from jaxssp._sweep import _sizing
-from jaxssp._sweep._engines import ENGINES
+from jaxssp._sweep._choosing import ENGINES
 from jaxssp._sweep._resuming import going_on
-from jaxssp._sweep._sizing import Sizing, gigabytes
-from jaxssp.experiment import _folder, _grid, _hosts
-from jaxssp.experiment._computing import Backlog, compute
+from jaxssp._sweep._sizing import gigabytes
+from jaxssp.experiment import _folder, _grid, _hosts, _packing
+from jaxssp.experiment._computing import Work
 from jaxssp.experiment._grid import Recipe
 from jaxssp.experiment._manifest import Manifest, View
+from jaxssp.experiment._packing import Backlog, Launch
 from jaxssp.experiment._planning import Planner
 from jaxssp.experiment._report import Report, report_of, stores_of
+from jaxssp.experiment._sizer import Sizer
 from jaxssp.experiment._store import Store, warn_of_damage
 from jaxssp.experiment._tables import as_text
 
@@ -54,7 +56,8 @@ class Experiment:
         seed: The root of all keys.
         record: As for `jaxssp.sweep`, without trajectories.
         max_steps: As for `jaxssp.sweep`.
-        tile_width: As for `jaxssp.sweep`. By default, a cell that is begun keeps its own.
+        tile_width: As for `jaxssp.sweep`. By default, a cell that is begun on JAX on a CPU keeps
+            its own.
         max_memory: As for `jaxssp.sweep`, in bytes.
         checkpoint_seconds: How often a long tile saves its state.
         engine: As for `jaxssp.sweep`. Under "auto", a cell that is begun keeps its own.
@@ -141,24 +144,8 @@ class Experiment:
         sizes = f"{self.seeds:,} seeds, {self.episodes:,} episodes"
         return f"Experiment({len(self._recipes):,} cells, {sizes})"
 
-    def _size(self, recipe: Recipe, begun: dict[str, Any] | None = None) -> Sizing:
-        """A cell's sizing. `begun` holds a started cell's settings, whose engine it keeps."""
-        engine, tile_width = self.engine, self.tile_width
-        if begun is not None:
-            engine = begun["engine"]
-            tile_width = tile_width or begun["tile_width"]
-        with _grid.blaming(str(recipe.cell)):
-            return _sizing.size(
-                recipe.job,
-                0,
-                self.seeds,
-                jax.local_devices(),
-                engine=engine,
-                tile_width=tile_width,
-                max_memory=self.max_memory,
-                own_problems=recipe.problem.per_seed,
-                may_gain_seeds=True,
-            )
+    def _sizer(self) -> Sizer:
+        return Sizer(self.seeds, self.engine, self.tile_width, self.max_memory)
 
     def _require_room_for_report(self) -> None:
         points = len(self._recipes[0].job.points)
@@ -172,15 +159,26 @@ class Experiment:
     def describe(self) -> str:
         """The cells and the memory that each needs, without running anything."""
         self._require_room_for_report()
+        sizer, recipes = self._sizer(), {str(n): each for n, each in enumerate(self._recipes)}
+        backlogs = []
+        for name, recipe in recipes.items():
+            new = sizer.of_new_cell(recipe)
+            backlogs.append(
+                sizer.backlog(name, recipe, new.engine, new.width, np.arange(self.seeds))
+            )
+        tiles = collections.defaultdict(list)
+        for launch in _packing.launches(backlogs, self.seeds, sizer.width_for):
+            for name in {part.name for part in launch.parts}:
+                tiles[name].append(launch)
         rows = [
             {
                 "cell": str(recipe.cell),
-                "engine": sizing.engine,
-                "tile width": sizing.width,
-                "tiles": -(-self.seeds // sizing.width),
-                "memory": gigabytes(sizing.total_bytes),
+                "engine": tiles[name][0].engine,
+                "tile width": tiles[name][0].width,
+                "tiles": len(tiles[name]),
+                "memory": gigabytes(sizer.of_launch(recipes, tiles[name][0]).total_bytes),
             }
-            for recipe, sizing in zip(self._recipes, map(self._size, self._recipes), strict=True)
+            for name, recipe in recipes.items()
         ]
         return f"{self!r}\n{as_text(rows)}"
 
@@ -194,14 +192,13 @@ class Experiment:
         """
         folder, recipes = user_path(out), _grid.identified(self._recipes)
         self._require_room_for_report()
+        sizer = self._sizer()
         with _hosts.stopping_on_sigterm(), contextlib.ExitStack() as held:
-            plan = _hosts.on_leader(functools.partial(self._claim, folder, recipes, held))
+            plan = _hosts.on_leader(functools.partial(self._claim, folder, recipes, sizer, held))
             manifest = Manifest.of(plan)
             assert manifest.report is not None
             stores = stores_of(folder, manifest, manifest.report)
-            _hosts.on_all(
-                functools.partial(self._compute, recipes, manifest.report, stores, progress)
-            )
+            self._compute(recipes, manifest.report, stores, sizer, progress)
             _hosts.on_leader(functools.partial(self._conclude, folder, manifest, stores))
             if jax.process_index() != 0:  # The leader has replaced the files that these have read.
                 stores = stores_of(folder, manifest, manifest.report)
@@ -210,38 +207,47 @@ class Experiment:
             warnings.warn(failures, RuntimeWarning, stacklevel=2)
         return report
 
-    def _claim(self, folder: Path, recipes: list[Recipe], held: contextlib.ExitStack) -> Any:
+    def _claim(
+        self, folder: Path, recipes: list[Recipe], sizer: Sizer, held: contextlib.ExitStack
+    ) -> Any:
         """Lock the folder and enter the cells. Returns the fields of the manifest to end with."""
         held.enter_context(_folder.locked(folder, self.lock))
         manifest = _folder.manifest_of(folder)
         points = self._record().points
         planner = Planner(folder, manifest, self.seeds, self.engine, self.tile_width)
-        view = planner.plan(recipes, self._size, np.ndim(points) > 0)  # type: ignore[arg-type]
+        view = planner.plan(recipes, sizer.of_new_cell, np.ndim(points) > 0)  # type: ignore[arg-type]
         _folder.clear_partial(folder)
         dataclasses.replace(manifest, is_pending=manifest.report != view).write(folder)
         return dataclasses.asdict(dataclasses.replace(manifest, report=view, is_pending=False))
 
     def _compute(
-        self, recipes: list[Recipe], view: View, stores: dict[str, Store], progress: bool
+        self,
+        recipes: list[Recipe],
+        view: View,
+        stores: dict[str, Store],
+        sizer: Sizer,
+        progress: bool,
     ) -> None:
-        backlogs = []
-        by_folder = {shown["folder"]: each for shown, each in zip(view.cells, recipes, strict=True)}
-        for number, (name, recipe) in enumerate(by_folder.items()):
-            store, stored = stores[name], stores[name].record.settings
-            seeds = store.missing(self.seeds)
-            for path, message in store.damage.items():
-                warn_of_damage(path, message)
-            if seeds.size:
-                job = going_on(recipe.job, view.run.points, stored.get("max_horizon"))
-                recipe = dataclasses.replace(recipe, job=with_own_code(job))
-                try:
-                    sizing = self._size(recipe, stored)
-                except BuildError as error:
-                    message = f"{recipe.cell} was begun on the fused engine; {error}"
-                    raise BuildError(message) from None
-                options = self.checkpoint_seconds, self.keep_state
-                backlogs.append(Backlog(number, seeds, recipe, store, sizing, *options))
-        compute(backlogs, progress)
+        cells = {}
+        for shown, recipe in zip(view.cells, recipes, strict=True):
+            capacity = stores[shown["folder"]].record.settings.get("max_horizon")
+            job = with_own_code(going_on(recipe.job, view.run.points, capacity))
+            cells[shown["folder"]] = dataclasses.replace(recipe, job=job)
+
+        def lay_out() -> list[Launch]:
+            backlogs = [self._backlog(name, cells[name], stores[name], sizer) for name in cells]
+            return _packing.launches(backlogs, self.seeds, sizer.width_for)
+
+        launches = list(map(Launch.of, _hosts.on_leader(lay_out)))
+        work = Work(cells, stores, self.checkpoint_seconds, self.keep_state)
+        size = functools.partial(sizer.of_launch, cells)
+        _hosts.on_all(functools.partial(work.compute, launches, size, progress))
+
+    def _backlog(self, name: str, recipe: Recipe, store: Store, sizer: Sizer) -> Backlog:
+        seeds, stored = store.missing(self.seeds), store.record.settings
+        for path, message in store.damage.items():
+            warn_of_damage(path, message)
+        return sizer.backlog(name, recipe, stored["engine"], stored["tile_width"], seeds)
 
     def _conclude(self, folder: Path, manifest: Manifest, stores: dict[str, Store]) -> None:
         for store in stores.values():

@@ -7,7 +7,7 @@ import functools
 import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -118,15 +118,17 @@ class Recipe:
             names += ["hash_problem_data", "problem_words"]
         return all(stored.get(name) == own[name] for name in names) and self.has_programs_of(record)
 
-    def job_for(self, lanes: range) -> Job:
-        """The job of one tile."""
+    def jobs_for(self, seeds: range, problems: dict[Hashable, envs.Env]) -> list[Job]:
+        """The job of each seed, or the one that they share. `problems` keeps those built so far."""
         if not self.problem.per_seed:
-            return self.job
-        problems: list[Any] = [_problem(self.problem, self.seed, index) for index in lanes]
-        episodes = int(self.job.points[-1])
-        env = envs.stack(problems)
-        agent = agents.stack([_agent(self.agent, problem, episodes) for problem in problems])
-        return dataclasses.replace(self.job, env=env, agent=agent, reference=env.reference)
+            return [self.job]
+        jobs = []
+        for index in seeds:
+            if (key := (id(self.problem), index)) not in problems:
+                problems[key] = _problem(self.problem, self.seed, index)
+            agent = _agent(self.agent, problems[key], int(self.job.points[-1]))
+            jobs.append(dataclasses.replace(self.job, env=problems[key], agent=agent))
+        return jobs
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import functools
 import json
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -138,9 +138,15 @@ class Store:
             if other != path and piece.run == self.run and piece.seeds[-1] < count:
                 other.unlink()
                 del self._known[other]
+        for other, seeds in self._listed_checkpoints():
+            if other.name.startswith("running") and seeds.stop <= count:
+                other.unlink()
 
     @functools.cached_property
     def _checkpoints(self) -> list[tuple[Path, range]]:
+        return self._listed_checkpoints()
+
+    def _listed_checkpoints(self) -> list[tuple[Path, range]]:
         """The checkpoints that this run can resume from, the furthest first, with their seeds."""
         reach = {r.tag: (r.points[-1], r.max_steps) for r in self._runs if r.leads_to(self.run)}
         matches = (_CHECKPOINT.fullmatch(path.name) for path in self.path.glob("*.npz"))
@@ -148,8 +154,8 @@ class Store:
         found.sort(key=lambda match: (reach[match[3]], match[0]), reverse=True)
         return [(self.path / match[0], range(int(match[1]), int(match[2]))) for match in found]
 
-    def resume(self, seeds: range, tile: _tiles.Tile) -> None:
-        """Restore each seed of `tile` from its furthest undamaged checkpoint."""
+    def resume(self, seeds: range, restore: Callable[[Result, np.ndarray], None]) -> None:
+        """Hand `restore` each seed's furthest undamaged checkpoint, with the seeds that it has."""
         waiting = np.array(seeds)
         for path, held in self._checkpoints:
             if held.start < seeds.stop and seeds.start < held.stop and np.isin(waiting, held).any():
@@ -158,7 +164,7 @@ class Store:
                     if not piece.run.leads_to(self.run):
                         raise ValueError("it belongs to another run")
                     piece = piece.where(np.isin(piece.seeds, waiting))
-                    tile.restore(piece.result, piece.seeds)
+                    restore(piece.result, piece.seeds)
                     waiting = np.setdiff1d(waiting, piece.seeds)
                 except ValueError as error:
                     warn_of_damage(path, str(error))
@@ -188,9 +194,6 @@ class Store:
             self.save("state", seeds, result)
         self.save("part", seeds, dataclasses.replace(result, state=None))
         self._path("running", seeds).unlink(missing_ok=True)
-        for path, held in self._checkpoints:
-            if held[0] in seeds and held[-1] in seeds and path.name.startswith("running"):
-                path.unlink(missing_ok=True)
 
     def _path(self, kind: str, seeds: range) -> Path:
         return self.path / f"{kind}-{seeds.start}-{seeds.stop}-{self.run.tag}.npz"

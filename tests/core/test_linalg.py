@@ -6,6 +6,7 @@ import sys
 import jax
 import numpy as np
 import pytest
+from solver_calls import calls_in_turn
 
 from jaxssp._core import _linalg
 
@@ -41,6 +42,18 @@ def test_nested_vmaps_agree_with_numpy(size):
         jax.jit(jax.vmap(jax.vmap(everything)))(matrices), expected, strict=True
     ):
         np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+def test_a_gpu_factors_all_seeds_in_one_call():
+    def in_turn(function):
+        traced = jax.jit(jax.vmap(function)).trace(np.ones((16, 5, 5), np.float32))
+        program = traced.lower(lowering_platforms=("cuda",)).as_text()
+        assert "cusolver" in program
+        return calls_in_turn(program, 16)
+
+    assert not in_turn(lambda matrix: _linalg.solve(matrix, matrix[0]))
+    assert not in_turn(_linalg.cholesky_and_inverse) and not in_turn(_linalg.eigh)
+    assert in_turn(lambda matrix: jax.lax.linalg.lu(matrix[:4])) == ["cusolver_getrf_ffi on 16x4x5"]
 
 
 @pytest.mark.slow

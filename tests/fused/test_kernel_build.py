@@ -1,10 +1,11 @@
 """Compiling the kernel, caching it, and doing without it."""
 
-import functools
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import pytest
@@ -12,20 +13,11 @@ import pytest
 import jaxssp
 from jaxssp import agents
 from jaxssp._cli import main
-from jaxssp._fused import _binding, _build
-from jaxssp._sweep import _engines
+from jaxssp._fused import _build
 from jaxssp.experiment import Experiment
 
 VARIANT = _build.Variant(float64=False, states=6, actions=3, dim=3, own_problems=False)
 RUN = "run --env detour --seeds 2 --episodes 20 --no-progress --out"
-
-
-@pytest.fixture
-def new_process(monkeypatch, tmp_path):
-    """Nothing is loaded, said or cached yet."""
-    monkeypatch.setattr(_binding, "_registered", functools.cache(_binding._registered.__wrapped__))
-    monkeypatch.setattr(_engines, "_SAID", set())
-    monkeypatch.setenv("JAXSSP_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.fixture
@@ -86,6 +78,17 @@ def test_without_a_compiler_auto_says_so_once_and_fused_raises(
         jaxssp.sweep(env, agent, 2, 20, engine="fused")
     assert main([*RUN.split(), str(tmp_path / "out"), "--engine", "fused"]) == 2
     assert "error: the fused engine cannot be compiled" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's version names")
+def test_the_library_needs_no_recent_cxx_runtime():
+    """Python may have loaded an older one than the compiler's, as under conda."""
+    content = Path(_build.load(VARIANT)[1]._name).read_bytes()
+    assert set(re.findall(rb"(?:GLIBCXX|CXXABI)_[\d.]+", content)) <= {b"GLIBCXX_3.4.19"}
+
+
+def test_the_kernel_names_no_constant_that_standard_cxx_lacks():
+    assert not [path for path in _build.SOURCE.iterdir() if re.search(r"\bM_\w", path.read_text())]
 
 
 def test_a_folder_never_changes_its_engine(request, monkeypatch, tmp_path):

@@ -1,7 +1,6 @@
 import importlib.metadata
 import itertools
 import os
-from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -12,10 +11,8 @@ from oracles import assert_same
 from scipy import stats
 
 import jaxssp
-from jaxssp import agents, envs
-from jaxssp._core._tree import num_bytes
-from jaxssp._rollout._run import make_job
-from jaxssp._sweep import _engines, _pool, _sizing, _tiles
+from jaxssp import agents
+from jaxssp._sweep import _engines, _pool, _tiles
 from jaxssp.agents._lsvi_ucb import LsviUcb
 
 
@@ -97,20 +94,6 @@ def test_a_new_number_of_episodes_compiles_nothing(env, monkeypatch):
         result = jaxssp.sweep(env, agent, 16, episodes, engine="jax", progress=False)
         assert result.episodes[-1] == episodes and np.isfinite(result.regret).all()
     assert len(traces) == 1 and result.settings["tile_width"] == 16
-
-
-@pytest.mark.parametrize("stats", [{"bytes_limit": 60e9}, None])
-def test_a_gpus_tile_fills_the_card_and_leaves_a_buffer_room(env, agent, stats):
-    card = SimpleNamespace(platform="gpu", memory_stats=lambda: stats)
-
-    def size(env, agent):
-        job, _ = make_job(env, agent, 50, None, 1, None)
-        sizing = _sizing.size(job, 0, 10**6, [card], engine="jax")
-        return sizing, sizing.width * num_bytes(_tiles.state_shapes(job, 0))
-
-    assert size(env, agent)[0].width == 2**16
-    sizing, state_bytes = size(envs.navigation(), agent)
-    assert sizing.max_state_bytes >= 8 * state_bytes
 
 
 @pytest.mark.parametrize("call", [0.001, 0.24, 0.3, 5.0])

@@ -2,8 +2,7 @@
 // They are found by their pytree paths, and those of `Progress` have seeds on their first axis.
 #pragma once
 
-#include <string>
-
+#include "call.h"
 #include "lanes.h"
 
 namespace jaxssp {
@@ -12,36 +11,6 @@ enum Status { kRunning = 0, kNotFinite = 2, kInvalidAction = 3, kDeadEnd = 4 };
 
 struct SumArrays {
   Real *value, *remainder;
-};
-
-// The arrays under one path. `Leaves` is the call's own, from `entry.cc`.
-template <class Leaves>
-struct Branch {
-  Leaves& leaves;
-  std::string path;
-
-  Branch operator[](const char* name) const { return {leaves, path + name + "."}; }
-  bool has(const char* name) const { return leaves.has(path + name); }
-  int length(const char* name, int axis) const { return leaves.length(path + name, axis); }
-
-  // Whether a setting of the agent is that word, as in `has_option("replan=doubling")`.
-  bool has_option(const char* setting) const { return leaves.has(setting); }
-
-  // A missing array, or one of another type, fails the call.
-  template <class T>
-  void find(const char* name, T*& pointer) const {
-    leaves.find(path + name, pointer);
-  }
-
-  void find(const char* name, SumArrays& sum) const {
-    (*this)[name].find("value", sum.value);
-    (*this)[name].find("remainder", sum.remainder);
-  }
-
-  template <class T>
-  void find_if_present(const char* name, T*& pointer) const {
-    if (has(name)) find(name, pointer);
-  }
 };
 
 // What all agents share. An array that the job lacks is null.
@@ -81,8 +50,7 @@ struct Arguments {
   int32_t* depth;  // The layers in use; null if there is only one.
 };
 
-template <class Leaves>
-void find_problem(const Branch<Leaves>& job, Arguments& x) {
+inline void find_problem(const Branch& job, Arguments& x) {
   const auto env = job["env"];
   env.find("space.table", x.features);
   env.find("space.mask", x.mask);
@@ -100,8 +68,7 @@ void find_problem(const Branch<Leaves>& job, Arguments& x) {
   x.starts = env.length("_initial_cdf", -1);
 }
 
-template <class Leaves>
-void find_run(const Branch<Leaves>& call, Arguments& x) {
+inline void find_run(const Branch& call, Arguments& x) {
   call.find("seconds", x.seconds);
   call.find("step_keys", x.step_keys);
   call.find("reset_keys", x.reset_keys);
@@ -127,7 +94,7 @@ void find_run(const Branch<Leaves>& call, Arguments& x) {
   state.find("episodes", x.episodes);
   state.find("steps", x.steps);
   state.find("plans", x.plans);
-  state.find("totals", x.totals);
+  state.find_sum("totals", x.totals);
 
   const auto trajectory = progress["trajectory"];
   if (!trajectory.has("state")) return;
@@ -142,17 +109,16 @@ void find_run(const Branch<Leaves>& call, Arguments& x) {
 }
 
 // From a memory that has the fields `data`, `fit`, `novelty` and `finite`.
-template <class Leaves>
-void find_regression(const Branch<Leaves>& memory, Arguments& x) {
-  memory.find("data.regression.gram", x.gram);
-  memory.find("data.regression.targets", x.cost_sums);
-  memory.find("data.arrivals", x.arrivals);
+inline void find_regression(const Branch& memory, Arguments& x) {
+  memory.find_sum("data.regression.gram", x.gram);
+  memory.find_sum("data.regression.targets", x.cost_sums);
+  memory.find_sum("data.arrivals", x.arrivals);
   memory.find("fit.estimate.root", x.root);
   memory.find("fit.estimate.whiten", x.whiten);
   memory.find("fit.estimate.weights", x.offset);
   memory.find("fit.gain", x.gain);
   memory.find("fit.widths", x.widths);
-  memory.find("novelty", x.novelty);
+  memory.find_sum("novelty", x.novelty);
   memory.find("finite", x.finite);
 }
 

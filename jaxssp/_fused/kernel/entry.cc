@@ -1,59 +1,13 @@
 // The entry points: how XLA hands a tile to the CPU or to CUDA.
 
-#include <algorithm>
 #include <chrono>
-#include <memory>
-#include <optional>
-#include <string_view>
-#include <type_traits>
 
 #include "rollout.h"
-#include "xla/ffi/api/ffi.h"
 
 #define EXPORT __attribute__((visibility("default")))
 
-namespace ffi = xla::ffi;
-
 namespace jaxssp {
 namespace {
-
-// The call's arrays, by the paths in its attributes. Those that it changes come first, and are
-// its results too. The last result is the workspace.
-struct Leaves {
-  ffi::RemainingArgs arguments;
-  ffi::RemainingRets results;
-  ffi::Dictionary places;
-  std::string error;
-
-  bool has(const std::string& path) const { return places.contains(path); }
-
-  ffi::AnyBuffer buffer(const std::string& path) const {
-    const size_t place = *places.get<int64_t>(path);
-    if (place + 1 < results.size()) return **results.get<ffi::AnyBuffer>(place);
-    return *arguments.get<ffi::AnyBuffer>(place);
-  }
-
-  int length(const std::string& path, int axis) const {
-    if (!has(path)) return 0;
-    const auto shape = buffer(path).dimensions();
-    return shape[axis < 0 ? shape.size() + axis : axis];
-  }
-
-  template <class T>
-  void find(const std::string& path, T*& pointer) {
-    using Entry = std::remove_const_t<T>;
-    constexpr ffi::DataType type = std::is_same_v<Entry, bool>       ? ffi::PRED
-                                   : std::is_same_v<Entry, int32_t>  ? ffi::S32
-                                   : std::is_same_v<Entry, uint32_t> ? ffi::U32
-                                   : std::is_same_v<Entry, float>    ? ffi::F32
-                                                                     : ffi::F64;
-    if (has(path) && buffer(path).element_type() == type) {
-      pointer = static_cast<T*>(buffer(path).untyped_data());
-    } else {
-      error = "the kernel's argument " + path + " is missing, or of another type";
-    }
-  }
-};
 
 constexpr size_t kAlignment = 128;
 
@@ -62,6 +16,9 @@ struct Workspace {
   Regression regression;
   Tables tables;
   Agent::OwnTables own_tables;
+#ifndef __CUDACC__
+  Seed seeds[kLanes];  // On CUDA a thread has its own.
+#endif
 };
 
 size_t group_bytes(int layers) { return sizeof(Workspace) + layers * sizeof(Layer); }
@@ -109,53 +66,47 @@ __global__ void __launch_bounds__(kGroup)
 
 int groups_at_once(int seeds) { return groups_of(seeds); }
 
-ffi::Error launch(const Call& call, char* workspace, cudaStream_t stream) {
+XLA_FFI_Error* launch(const XLA_FFI_CallFrame& frame, const Call& call, char* workspace) {
+  XLA_FFI_Stream_Get_Args asked = {};
+  asked.struct_size = XLA_FFI_Stream_Get_Args_STRUCT_SIZE;
+  asked.ctx = frame.ctx;
+  if (XLA_FFI_Error* error = frame.api->XLA_FFI_Stream_Get(&asked)) return error;
+  const auto stream = static_cast<cudaStream_t>(asked.stream);
   const Arguments& x = call.x;
   advance_warp<<<groups_of(x.seeds), kGroup, 0, stream>>>(call, workspace, group_bytes(x.layers));
   const cudaError_t error = cudaGetLastError();
-  return error ? ffi::Error::Internal(cudaGetErrorString(error)) : ffi::Error::Success();
+  return error ? failure(frame, cudaGetErrorString(error)) : nullptr;
 }
-
-auto bind() { return ffi::Ffi::Bind().Ctx<ffi::PlatformStream<cudaStream_t>>(); }
 
 #else
 
 int groups_at_once(int) { return 1; }
 
 // The groups take turns in one workspace, and share the time.
-ffi::Error launch(const Call& call, char* workspace) {
+XLA_FFI_Error* launch(const XLA_FFI_CallFrame&, const Call& call, char* workspace) {
   const Arguments& x = call.x;
   using Clock = std::chrono::steady_clock;
   const auto start = Clock::now();
   const int groups = groups_of(x.seeds);
-  const auto seeds = std::make_unique<Seed[]>(kLanes);
   Agent::Memory memories[kLanes] = {};
   Workspace& space = *reinterpret_cast<Workspace*>(workspace);
-  const Agent agent = agent_in(space, space.regression, call, seeds.get(), memories);
+  const Agent agent = agent_in(space, space.regression, call, space.seeds, memories);
   for (int n = 0; n < groups; n++) {
     const auto deadline = start + std::chrono::duration<double>(*x.seconds * (n + 1) / groups);
     advance(agent, int64_t{n} * kGroup, [=] { return Clock::now() > deadline; });
   }
-  return ffi::Error::Success();
+  return nullptr;
 }
-
-auto bind() { return ffi::Ffi::Bind(); }
 
 #endif
 
-template <class... Stream>
-ffi::Error handle(Stream... stream, ffi::RemainingArgs arguments, ffi::RemainingRets results,
-                  ffi::Dictionary attributes) {
-  Leaves leaves = {arguments, results, attributes, ""};
-  const Branch<Leaves> root = {leaves, ""};
+ONCE_A_CALL Call arguments_of(Leaves& leaves) {
+  const Branch root = {leaves, {}};
   Call call = {};
   find_problem(root["job"], call.x);
   find_run(root, call.x);
   call.arrays.find(root["job.agent"], root["progress.state.agent_state"], call.x);
-  if (!leaves.error.empty()) return ffi::Error::InvalidArgument(leaves.error);
-  auto* memory = (*results.get<ffi::AnyBuffer>(results.size() - 1))->typed_data<uint8_t>();
-  const size_t gap = -reinterpret_cast<uintptr_t>(memory) % kAlignment;
-  return launch(call, reinterpret_cast<char*>(memory + gap), stream...);
+  return call;
 }
 
 }  // namespace
@@ -165,13 +116,12 @@ extern "C" EXPORT size_t workspace_bytes(int seeds, int layers) {
   return jaxssp::groups_at_once(seeds) * jaxssp::group_bytes(layers) + jaxssp::kAlignment;
 }
 
-extern "C" EXPORT XLA_FFI_Error* advance_tile(XLA_FFI_CallFrame* call) {
-#ifdef __CUDACC__
-  constexpr auto handle = jaxssp::handle<cudaStream_t>;
-#else
-  constexpr auto handle = jaxssp::handle<>;
-#endif
-  static const auto* handler =
-      jaxssp::bind().RemainingArgs().RemainingRets().Attrs().To(handle).release();
-  return handler->Call(call);
+extern "C" EXPORT XLA_FFI_Error* advance_tile(XLA_FFI_CallFrame* frame) {
+  using namespace jaxssp;
+  if (tell_version(frame)) return nullptr;
+  Leaves leaves = {*frame, {}};
+  const Call call = arguments_of(leaves);
+  if (*leaves.error.letters) return failure(*frame, leaves.error.letters);
+  char* workspace = static_cast<char*>(leaves.workspace());
+  return launch(*frame, call, workspace + -reinterpret_cast<uintptr_t>(workspace) % kAlignment);
 }

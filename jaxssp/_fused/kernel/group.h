@@ -37,7 +37,7 @@ struct alignas(64) Seed {
   Sums<3> totals;     // Cost, regret and pseudo-regret.
   Sums<1> novelty;
   Stream step_draws, reset_draws;
-  int64_t index, problem;  // Its place in the tile's arrays, and in the job's.
+  int64_t index, problem;  // Its place in the tile's arrays and settings, and in the problem's.
   int32_t state, episodes, steps, plans, status, first_episode, first_step, recorded;
   int32_t depth;      // The layers of its plan.
   Real feature_norm;  // The largest ‖φ‖₁.
@@ -83,7 +83,7 @@ struct Group {
   }
 
   INLINE Pack setting(const Real* array) const {
-    return each_lane([&](int lane) { return array[seeds[lane].problem]; });
+    return each_lane([&](int lane) { return array[seeds[lane].index]; });
   }
 
   template <class Function>

@@ -9,23 +9,17 @@
 #include <cstdint>
 #include <type_traits>
 
-#if defined(__FMA__) && !defined(__CUDACC__)
-// GCC 12 warns of a value that this header leaves undefined on purpose.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#ifndef __clang__
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
-#include <immintrin.h>
-#pragma GCC diagnostic pop
+// GCC's own names for x86's instructions. A loop over lanes compiles several times slower, and
+// <immintrin.h> alone takes half a second.
+#if defined(__FMA__) && !defined(__CUDACC__) && !defined(__clang__)
 #if defined(__AVX512F__) && JAXSSP_FLOAT64
-#define X86(name) _mm512_##name##_pd
+#define X86(name, ...) __builtin_ia32_##name##pd512_mask(__VA_ARGS__, -1, 4)
 #elif defined(__AVX512F__)
-#define X86(name) _mm512_##name##_ps
+#define X86(name, ...) __builtin_ia32_##name##ps512_mask(__VA_ARGS__, -1, 4)
 #elif JAXSSP_FLOAT64
-#define X86(name) _mm256_##name##_pd
+#define X86(name, ...) __builtin_ia32_##name##pd256(__VA_ARGS__)
 #else
-#define X86(name) _mm256_##name##_ps
+#define X86(name, ...) __builtin_ia32_##name##ps256(__VA_ARGS__)
 #endif
 #endif
 
@@ -33,7 +27,7 @@ namespace jaxssp {
 
 using Real = std::conditional_t<JAXSSP_FLOAT64, double, float>;
 constexpr int S = JAXSSP_STATES, A = JAXSSP_ACTIONS, D = JAXSSP_DIM;
-constexpr bool kOwnProblems = JAXSSP_OWN_PROBLEMS;  // Each seed has its own tables and settings.
+constexpr bool kOwnProblems = JAXSSP_OWN_PROBLEMS;  // Each seed has its own tables.
 
 constexpr double kE = 2.718281828459045, kPi = 3.141592653589793;
 constexpr Real kInfinity = INFINITY;
@@ -101,9 +95,11 @@ INLINE auto at(const Vector& vector, int lane) {
 
 INLINE bool any(Whole mask) {
 #if defined(X86) && defined(__AVX512F__)
-  return _mm512_test_epi32_mask(__m512i(mask), __m512i(mask));
+  using Words = int __attribute__((vector_size(64)));
+  return __builtin_ia32_ptestmd512(Words(mask), Words(mask), -1);
 #elif defined(X86)
-  return !_mm256_testz_si256(__m256i(mask), __m256i(mask));
+  using Words = long long __attribute__((vector_size(32)));
+  return !__builtin_ia32_ptestz256(Words(mask), Words(mask));
 #else
   bool found = false;
   for (int lane = 0; lane < kLanes; lane++) found |= mask[lane] != 0;
@@ -127,10 +123,13 @@ INLINE Vector each_lane(Function of) {
 
 INLINE Pack all(Real x) { return x - Pack{}; }
 
-// On x86, the instructions are named: they compile several times faster than a loop over lanes.
 #if defined(X86)
-INLINE Pack multiply_add(Pack a, Pack b, Pack c) { return X86(fmadd)(a, b, c); }
-INLINE Pack root(Pack x) { return X86(sqrt)(x); }
+INLINE Pack multiply_add(Pack a, Pack b, Pack c) { return X86(vfmadd, a, b, c); }
+#ifdef __AVX512F__
+INLINE Pack root(Pack x) { return X86(sqrt, x, x); }
+#else
+INLINE Pack root(Pack x) { return X86(sqrt, x); }
+#endif
 #else
 INLINE Pack multiply_add(Pack a, Pack b, Pack c) {
   return each_lane([&](int lane) { return std::fma(at(a, lane), at(b, lane), at(c, lane)); });

@@ -27,7 +27,6 @@ struct Agent : Group {
     Real *linear, *quadratic, *surcharge;
     int32_t *payments, *episodes, *episode_steps, *unsettled;
 
-    template <class Branch>
     void find(const Branch& settings, const Branch& memory, Arguments& x) {
       is_thompson = settings.has_option("exploration=thompson");
       is_newton = settings.has_option("planner=newton");
@@ -40,8 +39,8 @@ struct Agent : Group {
       find_regression(memory, x);
       memory.find("parameters", x.table);
       x.layers = 1;
-      memory.find("by_next_state", by_next_state);
-      memory.find("payments.overall", overall);
+      memory.find_sum("by_next_state", by_next_state);
+      memory.find_sum("payments.overall", overall);
       memory.find("payments.steps", payments);
       memory.find("payments.episodes", episodes);
       memory.find("payments.episode_steps", episode_steps);
@@ -233,7 +232,7 @@ struct Agent : Group {
     memory.episode_steps = step.at_goal() ? 0 : memory.episode_steps + 1;
     memory.least_cost = cost < memory.least_cost ? cost : memory.least_cost;
     memory.largest_cost = cost > memory.largest_cost ? cost : memory.largest_cost;
-    seed.wants_plan = seed.novelty.value[0] > arrays.replan_after[seed.problem];
+    seed.wants_plan = seed.novelty.value[0] > arrays.replan_after[seed.index];
     if (step.at_goal()) return;
     const Real terms[2] = {1, cost};
     UNROLL for (int i = 0; i < 2; i++) {

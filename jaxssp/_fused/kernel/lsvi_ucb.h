@@ -15,7 +15,6 @@ struct Agent : Group {
     int32_t *layer, *intervals, *missed, *fallbacks;
     Real* beta;
 
-    template <class Branch>
     void find(const Branch& settings, const Branch& clock, Arguments& x) {
       is_theory = settings.has_option("confidence=theory");
       is_doubling = settings.has_option("replan=doubling");
@@ -68,7 +67,7 @@ struct Agent : Group {
 
   // β in the seed's next interval.
   INLINE Real next_beta(int lane) const {
-    const int64_t n = seeds[lane].problem;
+    const int64_t n = seeds[lane].index;
     if (!arrays.is_theory) return arrays.bonus_scale[n] * arrays.b_star[n];
     const Real ceiling = arrays.clip_factor[n] * arrays.b_star[n];
     const Real interval = Real(memories[lane].intervals) + 1;
@@ -102,7 +101,7 @@ struct Agent : Group {
 
   INLINE int layer(int lane) const {
     const Seed& seed = seeds[lane];
-    const int steps_left = arrays.horizon[seed.problem] - memories[lane].layer;
+    const int steps_left = arrays.horizon[seed.index] - memories[lane].layer;
     return (steps_left < seed.depth ? steps_left : seed.depth) - 1;
   }
 
@@ -114,7 +113,7 @@ struct Agent : Group {
     add_to_regression(*this, lane, step);
     if (arrays.is_doubling) add_to_novelty(*this, lane, step);
     memory.layer++;
-    if (memory.layer < arrays.horizon[seed.problem] && !step.at_goal()) return;
+    if (memory.layer < arrays.horizon[seed.index] && !step.at_goal()) return;
     memory.layer = 0;
     memory.intervals++;
     memory.missed += !step.at_goal();

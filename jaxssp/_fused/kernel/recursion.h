@@ -12,7 +12,7 @@ constexpr Real kRecursionTolerance = 4 * kEpsilon;
 PHASE Whole backward(const Group& group, Whole planning, const int32_t* horizons,
                      const Real* terminal_costs, Pack ceiling) {
   const Pack terminal_cost = group.setting(terminal_costs);
-  Whole depth = each_lane<Whole>([&](int lane) { return horizons[group.seeds[lane].problem]; });
+  Whole depth = each_lane<Whole>([&](int lane) { return horizons[group.seeds[lane].index]; });
   Pack w[D], previous[D], change = all(kInfinity);
   weights_for(group, [&](int) { return terminal_cost; }, w);
   Shortlist shortlist(group);

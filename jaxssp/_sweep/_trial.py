@@ -1,0 +1,142 @@
+"""A short run of a kernel beside JAX, which must pass before a card is trusted with it.
+
+The problem is a random one of the kernel's shape. A user's own may have ties, which the engines
+may round in two ways and both be right.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import threading
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxssp import agents, envs
+from jaxssp._core import _cache
+from jaxssp._core._archive import replacing
+from jaxssp._core._stored import by_path
+from jaxssp._fused import BuildError, Kernel
+from jaxssp._rollout._result import Result
+from jaxssp._rollout._run import make_job
+from jaxssp._sweep._lanes import Lanes
+from jaxssp._sweep._tiles import Tile
+
+SEEDS, EPISODES = 40, 12  # More than one warp, and the last is partly padding.
+_MAX_STEPS = 200
+_LEAST_AGREEING = 30  # Rounding turns a near-tie in a few seeds.
+_TOLERANCE = 1e-3
+
+Words = tuple[tuple[str, str], ...]
+"""The options of an agent that choose a path through the kernel."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    finding: str
+
+
+_KNOWN: dict[tuple[Kernel, Words, Any], Verdict] = {}
+
+
+def is_needed(device: Any) -> bool:
+    """The project's tests run the CPU's kernel itself, and only stand in for a card."""
+    return device.platform != "cpu"
+
+
+def require_pass(kernel: Kernel, agent: agents.Agent, device: Any) -> None:
+    """Raise BuildError unless the kernel launches now, and has once agreed with JAX here."""
+    words = _words(kernel, agent)
+    if (key := (kernel, words, device)) not in _KNOWN:
+        _KNOWN[key] = _recalled(kernel, words, device) or judge(kernel, agent, device)
+    if not _KNOWN[key].passed:
+        raise BuildError(f"the fused engine failed on {device.device_kind}: {_KNOWN[key].finding}")
+
+
+def judge(kernel: Kernel, agent: agents.Agent, device: Any) -> Verdict:
+    """Run the trial now, and remember the verdict."""
+    words = _words(kernel, agent)
+    verdict = _KNOWN[kernel, words, device] = _run(kernel, words, device)
+    if "out of memory" not in verdict.finding:  # Another process may hold it for now.
+        with contextlib.suppress(OSError), replacing(_path(kernel, words, device)) as file:
+            file.write(json.dumps(dataclasses.asdict(verdict)).encode())
+    return verdict
+
+
+def _words(kernel: Kernel, agent: agents.Agent) -> Words:
+    return tuple((name, agent.settings()[name]) for name in kernel.entry.words)
+
+
+def _recalled(kernel: Kernel, words: Words, device: Any) -> Verdict | None:
+    """An earlier process's verdict. A kernel that passed must still launch today."""
+    path = _path(kernel, words, device)
+    try:
+        verdict = Verdict(**json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None
+    if verdict.passed:
+        return _run(kernel, words, device, launch_only=True)
+    return Verdict(False, f"{verdict.finding}. To try it again, delete {path}")
+
+
+def _path(kernel: Kernel, words: Words, device: Any) -> Path:
+    """The nodes of a cluster share the folder, and may differ in their cards and drivers."""
+    facts = kernel.name, words, device.device_kind, device.client.platform_version, driver()
+    digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+    return _cache.folder() / "verdicts" / f"{digest}.json"
+
+
+def driver() -> str | None:
+    """What NVIDIA's driver says of its version, on Linux."""
+    with contextlib.suppress(OSError):
+        return Path("/proc/driver/nvidia/version").read_text().partition("\n")[0]
+    return None
+
+
+def _run(kernel: Kernel, words: Words, device: Any, *, launch_only: bool = False) -> Verdict:
+    lanes = _lanes(kernel, words)
+    try:
+        fused = _played(lanes, device, "fused")
+    except (jax.errors.JaxRuntimeError, ValueError) as error:  # JAX raises either for a handler.
+        return Verdict(False, f"its launch failed ({str(error).splitlines()[0]})")
+    if launch_only:
+        return Verdict(True, "it launches")
+    agreeing = _agree(fused, _played(lanes, device, "jax")).sum()
+    return Verdict(bool(agreeing >= _LEAST_AGREEING), f"{agreeing} of {SEEDS} seeds agree with JAX")
+
+
+def _lanes(kernel: Kernel, words: Words) -> Lanes:
+    variant = kernel.variant
+    shape = variant.states, variant.actions, variant.dim
+    env: envs.Env = envs.random_linear(0, *shape)
+    if variant.own_problems:
+        pair = envs.stack([env, envs.random_linear(1, *shape)])
+        env = jax.tree.map(lambda leaf: leaf[np.arange(SEEDS) % 2], pair)
+    name = kernel.entry.header.replace("_", "-")
+    agent = agents.make(name, env, EPISODES, buffer_size=variant.states, **dict(words))
+    job, _ = make_job(env, agent, EPISODES, _MAX_STEPS, 1, None)
+    return Lanes.in_place(job, range(SEEDS), SEEDS)
+
+
+def _played(lanes: Lanes, device: Any, engine: str) -> Result:
+    tile = Tile(lanes, 0, device, engine=engine, warned=threading.Event())
+    for _ in tile.chunks():
+        pass
+    return tile.result(keep_state=True)
+
+
+def _agree(found: Result, expected: Result) -> np.ndarray:
+    """[seeds] Whether all arrays do. A plan's layers may settle a block apart, and are left."""
+    agree = np.ones(SEEDS, bool)
+    theirs = by_path(expected.state)
+    for path, array in by_path(found.state).items():
+        if ".layers." in path or path.endswith("remainder"):
+            continue
+        own, other = (np.reshape(x, (SEEDS, -1)).astype(float) for x in (array, theirs[path]))
+        scale = np.abs(other).max(axis=1, keepdims=True, where=np.isfinite(other), initial=1)
+        agree &= np.isclose(own, other, 0, _TOLERANCE * scale).all(axis=1)
+    return agree

@@ -1,0 +1,65 @@
+"""The sizing of an experiment's tiles, worked out once for each program."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxssp._fused import BuildError
+from jaxssp._sweep import _sizing
+from jaxssp._sweep._sizing import Sizing
+from jaxssp.experiment._grid import Recipe, blaming
+from jaxssp.experiment._packing import Backlog, Launch, program_of
+
+
+class Sizer:
+    def __init__(
+        self, seeds: int, engine: str, tile_width: int | None, max_memory: float | None
+    ) -> None:
+        self._seeds, self._engine = seeds, engine
+        self._tile_width, self._max_memory = tile_width, max_memory
+        self._known: dict[Hashable, Sizing] = {}
+
+    def of_new_cell(self, recipe: Recipe) -> Sizing:
+        """It gives the engine, and the width that the cell may have to keep."""
+        options = {"tile_width": self._tile_width, "own_problems": recipe.problem.per_seed}
+        return self._size(recipe, engine=self._engine, **options)
+
+    def backlog(
+        self, name: str, recipe: Recipe, engine: str, width: int, seeds: np.ndarray
+    ) -> Backlog:
+        """That of a cell which was begun on that engine and at that width."""
+        keeps_width = _sizing.width_changes_bits(engine, jax.local_devices()[0])
+        kept = self._tile_width or (width if keeps_width else None)
+        return Backlog(name, recipe, engine, kept, seeds)
+
+    def width_for(self, backlog: Backlog, lanes: int, own_problems: bool) -> int:
+        options = {"num_lanes": lanes, "own_problems": own_problems}
+        return self._of_begun(backlog.recipe, engine=backlog.engine, **options).width
+
+    def of_launch(self, recipes: dict[str, Recipe], launch: Launch) -> Sizing:
+        options = {"tile_width": launch.width, "own_problems": launch.varies == "problem"}
+        return self._of_begun(recipes[launch.parts[0].name], engine=launch.engine, **options)
+
+    def _of_begun(self, recipe: Recipe, **options: Any) -> Sizing:
+        try:
+            return self._size(recipe, **options)
+        except BuildError as error:
+            raise BuildError(f"{recipe.cell} was begun on the fused engine; {error}") from None
+
+    def _size(self, recipe: Recipe, **options: Any) -> Sizing:
+        key = program_of(recipe), tuple(options.items())
+        if key not in self._known:
+            with blaming(str(recipe.cell)):
+                self._known[key] = _sizing.size(
+                    recipe.job,
+                    0,
+                    self._seeds,
+                    jax.local_devices(),
+                    max_memory=self._max_memory,
+                    may_gain_seeds=True,
+                    processes=jax.process_count(),
+                    **options,
+                )
+        return self._known[key]
