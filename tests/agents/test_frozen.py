@@ -144,7 +144,7 @@ def test_your_own_agent_freezes_too(env, tmp_path):
 
 def test_a_policy_refuses_other_features_and_never_acts_on_nan(env):
     agent, memory = learned(env, "lsvi-ucb")
-    policy = agent.frozen(env.space, memory)
+    policy = agent.frozen(env.space, memory, bonus=True)
     copied = envs.with_features(env, np.arange(6.0)[:, None])
     for other in envs.random_linear(0), copied:
         with pytest.raises(ValueError, match="this policy is for features"):

@@ -11,7 +11,7 @@
 
 #include "xla/ffi/api/c_api.h"
 
-#define ONCE_A_CALL __attribute__((noinline, cold))
+#define ONCE_A_CALL __attribute__((noinline))
 
 namespace jaxssp {
 

@@ -12,14 +12,14 @@ constexpr int kFullStep = 0, kQuarterStep = 1;  // Later stages are the plain ba
 
 enum class Norm { kLargestEntry, kOfRegression };  // ‖x‖∞, or ‖x‖_Λ
 
-// Sets the first D columns to I − J, where J = Σ gain[s] slopes[s]ᵀ.
+// Sets the first D columns to I − J, where J = Σ gain[s] pinned[s]ᵀ.
 PHASE void identity_less_jacobian(const Group& group, Pack (&system)[D][D + 1]) {
   constexpr int kRows = D % 2 == 0 && D <= 12 ? 2 : 1;  // As many as the registers hold.
   for (int first = 0; first < D; first += kRows) {
     Pack sums[kRows][D] = {};
     for (int s = 0; s < S; s++) {
   UNROLL for (int j = 0; j < D; j++) {
-        const Pack slope = group.tables.slopes[s][j];
+        const Pack slope = group.tables.pinned[s][j];
         UNROLL for (int i = 0; i < kRows; i++) {
           sums[i][j] = multiply_add(group.regression.gain[s][first + i], slope, sums[i][j]);
         }
@@ -66,10 +66,8 @@ PHASE Whole newton(const Group& group, Whole planning, Pack ceiling, Pack tolera
     return kNorm == Norm::kOfRegression ? root(squared_distance(group, x)) : max_norm(x);
   };
   Pack trial[D], point[D], image[D], residual = all(kInfinity);
-  UNROLL_ON_GPU for (int i = 0; i < D; i++) {
-    trial[i] = point[i] = image[i] = each_lane(
-        [&](int lane) { return in_lane(group.layers[group.seeds[lane].depth - 1][i], lane); });
-  }
+  first_layers(group, trial);
+  UNROLL for (int i = 0; i < D; i++) point[i] = image[i] = trial[i];
   Whole searching = planning, stage = Whole{} + kFullStep;
   for (int pass = 0; pass < kMaxPasses; pass++) {
     Pack found[D];

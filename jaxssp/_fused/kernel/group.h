@@ -50,16 +50,24 @@ struct Regression {
   Stored bonuses[S * A];  // Or −∞, for an action that its state lacks.
 };
 
+constexpr Real kNoAction = -1;
+
+// Finding the greedy actions of all states at once beats finding a few, one seed at a time.
+constexpr bool kTabulatesActions = kLanes > 1 && S <= 128;
+
 // The other tables, which are too large for registers.
 struct alignas(Stored) Tables {
   Stored arrivals[S][D], arrival_remainders[S][D];  // Σ φ over the steps that led to a state.
   Stored root[D][D], whiten[D][D];                  // Lᵀ and L⁻¹, where LLᵀ = Λ.
   Stored offset[D];
   Stored widths[S * A];  // ‖φ‖ in the norm of Λ⁻¹.
-  Stored slopes[S][D];   // ∂V(s)/∂w in the last Newton pass.
+  Stored pinned_actions[S];  // One for each state, or kNoAction. See `pin`.
+  Stored pinned[S][D];  // Its φ, or 0.
+  Stored pinned_bonuses[S];
   Stored least_q[S];     // min_a Q in the last layer.
   Stored features[kOwnProblems ? S * A : 1][D];
-  int shortlist[S * A];
+  int rivals[S * A];
+  Stored first_actions[kTabulatesActions ? S : 1];  // The greedy ones, on a plan's first layer.
 };
 
 using Layer = Stored[D];
@@ -174,6 +182,7 @@ PHASE void read_tables(const Agent& agent, int lane) {
   agent.template copy_memory<kRead>(lane);
   copy_tables<kRead>(group, lane);
   Seed& seed = group.seeds[lane];
+  for (Stored& action : group.tables.pinned_actions) in_lane(action, lane) = kInfinity;  // Unset.
   seed.feature_norm = 0;
   for (int pair = 0; pair < S * A; pair++) {
     const int64_t own_pair = seed.problem * S * A + pair;

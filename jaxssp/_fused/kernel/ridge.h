@@ -115,6 +115,14 @@ INLINE Pack squared_distance(const Group& group, Function x) {
   return squares;
 }
 
+// The weights on which each seed's plan starts an interval.
+INLINE void first_layers(const Group& group, Pack (&w)[D]) {
+  UNROLL_ON_GPU for (int i = 0; i < D; i++) {
+    w[i] = each_lane(
+        [&](int lane) { return in_lane(group.layers[group.seeds[lane].depth - 1][i], lane); });
+  }
+}
+
 // Q = φᵀw − bonus
 INLINE Pack q_value(const Group& group, int pair, const Pack (&w)[D]) {
   Pack q = multiply_add(group.feature(pair, 0), w[0], -Pack(group.regression.bonuses[pair]));
@@ -126,6 +134,34 @@ INLINE Pack least_q(const Group& group, int s, const Pack (&w)[D]) {
   Pack best = q_value(group, s * A, w);
   UNROLL_FEW for (int a = 1; a < A; a++) best = least(best, q_value(group, s * A + a, w));
   return best;
+}
+
+struct Choice {
+  Pack action, q;
+};
+
+// The first action of least Q. It is 0 if none has a Q below ∞.
+INLINE Choice greedy_choice(const Group& group, int s, const Pack (&w)[D]) {
+  Choice best = {Pack{}, all(kInfinity)};
+  UNROLL_FEW for (int a = 0; a < A; a++) {
+    const Pack q = q_value(group, s * A + a, w);
+    best = {q < best.q ? all(a) : best.action, least(q, best.q)};
+  }
+  return best;
+}
+
+// Copies the features of each lane's action into `pinned`. Mostly they are there already.
+INLINE void pin(const Group& group, int s, Pack action) {
+  Tables& tables = group.tables;
+  if (!any(action != Pack(tables.pinned_actions[s]))) return;
+  tables.pinned_actions[s] = action;
+  Pack phi[D] = {};
+  for (int a = 0; a < A; a++) {
+    UNROLL for (int i = 0; i < D; i++) {
+      phi[i] = action == Real(a) ? group.feature(s * A + a, i) : phi[i];
+    }
+  }
+  UNROLL for (int i = 0; i < D; i++) tables.pinned[s][i] = phi[i];
 }
 
 INLINE Pack clip(Pack q, Pack ceiling) { return least(ceiling, greatest(Pack{}, q)); }
@@ -143,25 +179,18 @@ INLINE void weights_for(const Group& group, Function value, Pack (&w)[D]) {
   UNROLL for (int i = 0; i < D; i++) w[i] = Pack(group.tables.offset[i]) + sums[i];
 }
 
-// image = G(w), the weights for V = [min_a Q]_[0, ceiling]. It also keeps ∂V(s)/∂w, which is the
+// image = G(w), the weights for V = [min_a Q]_[0, ceiling]. It also pins ∂V(s)/∂w, which is the
 // greedy φ, or 0 where V is clipped.
-INLINE void linearize(const Group& group, Pack ceiling, const Pack (&w)[D], Pack (&image)[D]) {
-  const auto value = [&](int s) {
-    Pack best = q_value(group, s * A, w), greedy[D];
-    UNROLL for (int i = 0; i < D; i++) greedy[i] = group.feature(s * A, i);
-    UNROLL_FEW for (int a = 1; a < A; a++) {
-      const Pack q = q_value(group, s * A + a, w);
-      UNROLL for (int i = 0; i < D; i++) {
-        greedy[i] = q < best ? group.feature(s * A + a, i) : greedy[i];
-      }
-      best = least(best, q);
-    }
-    const Pack v = clip(best, ceiling);
-    const Pack margin = least(v, ceiling - v);
-    UNROLL for (int i = 0; i < D; i++) group.tables.slopes[s][i] = margin > 0 ? greedy[i] : Pack{};
-    return v;
-  };
-  weights_for(group, value, image);
+PHASE void linearize(const Group& group, Pack ceiling, const Pack (&point)[D], Pack (&image)[D]) {
+  Pack w[D];
+  UNROLL for (int i = 0; i < D; i++) w[i] = point[i];
+  for (int s = 0; s < S; s++) {
+    const Choice best = greedy_choice(group, s, w);
+    const Pack v = clip(best.q, ceiling);
+    group.tables.least_q[s] = v;
+    pin(group, s, least(v, ceiling - v) > 0 ? best.action : all(kNoAction));
+  }
+  weights_for(group, [&](int s) -> Pack { return group.tables.least_q[s]; }, image);
 }
 
 }  // namespace jaxssp

@@ -28,6 +28,13 @@ INLINE bool is_running(const Arguments& x, const Seed& seed) {
   return !seed.is_padding && seed.status == kRunning && seed.recorded < *x.num_points && has_steps;
 }
 
+// As `greedy_action`, for every state and lane.
+PHASE void tabulate_actions(const Group& group) {
+  Pack w[D];
+  first_layers(group, w);
+  for (int s = 0; s < S; s++) group.tables.first_actions[s] = greedy_choice(group, s, w).action;
+}
+
 PHASE void plan(const Agent& agent, Whole planning) {
   const Group& group = agent;
   agent.plan(planning);
@@ -51,7 +58,11 @@ PHASE void plan(const Agent& agent, Whole planning) {
 INLINE int greedy_action(const Agent& agent, int lane) {
   const Group& group = agent;
   const Seed& seed = group.seeds[lane];
-  Layer& w = group.layers[agent.layer(lane)];
+  const int layer = agent.layer(lane);
+  if (kTabulatesActions && layer == seed.depth - 1) {
+    return int(in_lane(group.tables.first_actions[seed.state], lane));
+  }
+  Layer& w = group.layers[layer];
   const Real* phi = group.x.features + (seed.problem * S + seed.state) * A * D;
   int action = 0;
   Real best = kInfinity;
@@ -166,6 +177,7 @@ INLINE void advance(const Agent& agent, int64_t first, Clock is_late) {
   for (int lane = 0; lane < kLanes; lane++) read_tables(agent, lane);
   do {
     if (const Whole planning = lanes_where(waiting); any(planning)) plan(agent, planning);
+    if constexpr (kTabulatesActions) tabulate_actions(agent);
     step_until_plans(agent);
   } while (any(lanes_where(running)) && !is_late());
   for (int lane = 0; lane < kLanes; lane++) write_back(agent, lane);
