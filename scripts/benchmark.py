@@ -28,6 +28,7 @@ import tyro
 
 import jaxssp
 from jaxssp import agents, envs
+from jaxssp.experiment import Experiment
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +85,20 @@ def sweep(
 
     facts = {"seeds": seeds, "episodes": episodes, "beta": agent.settings().get("b_star")}
     return Work(compile_only, run, seeds * episodes, facts=facts)
+
+
+def experiment(settings: int, seeds: int, episodes: int, engine: str) -> Work:
+    """A grid of bonuses around the default, into a new folder, without writing its report."""
+    scales = np.linspace(0.9, 1.1, settings) if settings > 1 else 1.0
+    problem = {"name": linear(*SMALL)(), "label": "small"}
+    learner = {"name": "lsvi-ucb", "bonus_scale": scales}
+
+    def run(max_steps: int | None = None) -> None:
+        plan = Experiment([problem], [learner], seeds, episodes, max_steps=max_steps, engine=engine)
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+            plan.run(folder, progress=False)
+
+    return Work(lambda: run(max_steps=1), run, settings * seeds * episodes)
 
 
 def taxi() -> envs.Env:
@@ -188,6 +203,10 @@ CASES: dict[str, Callable[[], Work]] = {
     "medium-jax": lambda: sweep(linear(*MEDIUM), "lsvi-ucb", 128, 300, engine="jax"),
     "small-10k": lambda: sweep(linear(*SMALL), "lsvi-ucb", 10_000, 1000, **FIXED_POINT),
     "small-doubling": lambda: sweep(linear(*SMALL), "lsvi-ucb", 256, 10_000, replan="doubling"),
+    "one-cell": lambda: experiment(1, 800, 1000, "fused"),
+    "grid": lambda: experiment(50, 16, 1000, "fused"),
+    "one-cell-jax": lambda: experiment(1, 800, 1000, "jax"),
+    "grid-jax": lambda: experiment(50, 16, 1000, "jax"),
     "horizon-free": lambda: sweep(SLOW, "horizon-free", 256, 600),
     "horizon-free-eager": lambda: sweep(SLOW, "horizon-free", 256, 600, refresh=None),
     "horizon-free-20k": lambda: sweep(LARGE_DETOUR, "horizon-free", 2, 1000),

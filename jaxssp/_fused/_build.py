@@ -24,7 +24,7 @@ SOURCE = Path(__file__).with_name("kernel")
 # Nothing here may reorder or contract arithmetic: that would undo the compensated sums.
 _CPU_FLAGS = (
     "-O2 -ftree-vectorize -ffp-contract=off -fno-math-errno -fno-exceptions -fPIC "
-    "-fvisibility=hidden"
+    "-fvisibility=hidden -fno-tree-ter"  # With the last, GCC keeps interleaved chains interleaved.
 )
 _CUDA_FLAGS = "-x cu -O3 --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden"
 _INSTALL = {

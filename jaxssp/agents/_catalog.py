@@ -108,9 +108,15 @@ def make(name: str, env: Env, num_episodes: int | None = None, **options: Any) -
             f"{name} needs {', '.join(missing)} as an option: the problem does not say"
         )
     agent = constructor(**arguments)
-    jax.eval_shape(agent.init, env.space)  # An agent that cannot handle this space says so now.
+    _init.eval_shape(agent, env.space)  # An agent that cannot handle this space says so now.
     warn_of_misfit(agent, env)
     return agent
+
+
+@jax.jit
+def _init(agent: Agent, space: Any) -> Any:
+    """It is traced once for agents that differ only in numbers."""
+    return agent.init(space)
 
 
 def _units_of(constants: dict[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,7 @@ class Work:
 
     recipes: dict[str, Recipe]
     stores: dict[str, Store]
+    num_seeds: int
     checkpoint_seconds: float
     keep_state: bool
 
@@ -77,4 +78,4 @@ class Work:
             save()
             raise
         for store, seeds, result in so_far():
-            store.finish(seeds, result, self.keep_state)
+            store.finish(seeds, result, self.keep_state, self.num_seeds)

@@ -239,7 +239,7 @@ class Experiment:
             return _packing.launches(backlogs, self.seeds, sizer.width_for)
 
         launches = list(map(Launch.of, _hosts.on_leader(lay_out)))
-        work = Work(cells, stores, self.checkpoint_seconds, self.keep_state)
+        work = Work(cells, stores, self.seeds, self.checkpoint_seconds, self.keep_state)
         size = functools.partial(sizer.of_launch, cells)
         _hosts.on_all(functools.partial(work.compute, launches, size, progress))
 

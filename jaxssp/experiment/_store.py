@@ -188,11 +188,15 @@ class Store:
         """Write a tile's file, which is `running`, `state` or `part`."""
         self._save(result, self._path(kind, seeds), first_seed=seeds.start)
 
-    def finish(self, seeds: range, result: Result, keep_state: bool) -> None:
+    def finish(self, seeds: range, result: Result, keep_state: bool, num_seeds: int) -> None:
         """Save a tile's results, and its state if it is to be kept or a seed ran out of steps."""
         if keep_state or np.any(result.status == Status.STEP_LIMIT):
             self.save("state", seeds, result)
-        self.save("part", seeds, dataclasses.replace(result, state=None))
+        result, whole = dataclasses.replace(result, state=None), self.path / "result.npz"
+        if len(seeds) == num_seeds and not whole.exists():  # There is nothing to merge.
+            self._save(result, whole, max_steps=self.run.max_steps, num_seeds=num_seeds)
+        else:
+            self.save("part", seeds, result)
         self._path("running", seeds).unlink(missing_ok=True)
 
     def _path(self, kind: str, seeds: range) -> Path:

@@ -18,7 +18,7 @@ PHASE void identity_less_jacobian(const Group& group, Pack (&system)[D][D + 1]) 
   for (int first = 0; first < D; first += kRows) {
     Pack sums[kRows][D] = {};
     for (int s = 0; s < S; s++) {
-  UNROLL for (int j = 0; j < D; j++) {
+      UNROLL for (int j = 0; j < D; j++) {
         const Pack slope = group.tables.pinned[s][j];
         UNROLL for (int i = 0; i < kRows; i++) {
           sums[i][j] = multiply_add(group.regression.gain[s][first + i], slope, sums[i][j]);
@@ -26,7 +26,8 @@ PHASE void identity_less_jacobian(const Group& group, Pack (&system)[D][D + 1]) 
       }
     }
     UNROLL for (int i = 0; i < kRows; i++) {
-      UNROLL for (int j = 0; j < D; j++) system[first + i][j] = Real(first + i == j) - sums[i][j];
+      UNROLL for (int j = 0; j < D; j++)
+        system[first + i][j] = Real(first + i == j) - sums[i][j];
     }
   }
 }
@@ -44,7 +45,8 @@ PHASE void eliminate(Pack (&system)[D][D + 1]) {
       }
     }
     const Pack scale = 1 / system[k][k];
-    UNROLL_ON_GPU for (int j = k + 1; j <= D; j++) system[k][j] *= scale;
+    UNROLL_ON_GPU for (int j = k + 1; j <= D; j++)
+      system[k][j] *= scale;
     UNROLL_ON_GPU for (int i = k + 1; i < D; i++) {
       UNROLL_ON_GPU for (int j = k + 1; j <= D; j++) {
         system[i][j] = multiply_add(-system[i][k], system[k][j], system[i][j]);
@@ -67,7 +69,8 @@ PHASE Whole newton(const Group& group, Whole planning, Pack ceiling, Pack tolera
   };
   Pack trial[D], point[D], image[D], residual = all(kInfinity);
   first_layers(group, trial);
-  UNROLL for (int i = 0; i < D; i++) point[i] = image[i] = trial[i];
+  UNROLL for (int i = 0; i < D; i++)
+    point[i] = image[i] = trial[i];
   Whole searching = planning, stage = Whole{} + kFullStep;
   for (int pass = 0; pass < kMaxPasses; pass++) {
     Pack found[D];
@@ -89,14 +92,16 @@ PHASE Whole newton(const Group& group, Whole planning, Pack ceiling, Pack tolera
     stage = steps_anew ? Whole{} + kFullStep : stage + 1;
     Pack system[D][D + 1];
     identity_less_jacobian(group, system);
-    UNROLL for (int i = 0; i < D; i++) system[i][D] = image[i] - point[i];
+    UNROLL for (int i = 0; i < D; i++)
+      system[i][D] = image[i] - point[i];
     eliminate(system);
     UNROLL for (int i = 0; i < D; i++) {
       const Pack quarter = point[i] + (trial[i] - point[i]) / 4;
       trial[i] = steps_anew ? point[i] + system[i][D] : stage == kQuarterStep ? quarter : image[i];
     }
   }
-  UNROLL for (int i = 0; i < D; i++) store_if(planning, group.layers[0][i], image[i]);
+  UNROLL for (int i = 0; i < D; i++)
+    store_if(planning, group.layers[0][i], image[i]);
   return searching;
 }
 
@@ -104,17 +109,20 @@ PHASE Whole newton(const Group& group, Whole planning, Pack ceiling, Pack tolera
 template <int kLimit>
 PHASE Whole value_iteration(const Group& group, Whole planning, Pack ceiling, Pack tolerance) {
   Pack point[D];
-  UNROLL for (int i = 0; i < D; i++) point[i] = group.layers[0][i];
+  UNROLL for (int i = 0; i < D; i++)
+    point[i] = group.layers[0][i];
   Whole searching = planning;
   for (int pass = 0; pass < kLimit && any(searching); pass++) {
     Pack image[D];
     weights_for(group, [&](int s) { return clip(least_q(group, s, point), ceiling); }, image);
     const Pack error = root(squared_distance(group, [&](int i) { return image[i] - point[i]; }));
     const Pack size = root(squared_distance(group, [&](int i) { return image[i]; }));
-    UNROLL for (int i = 0; i < D; i++) point[i] = searching ? image[i] : point[i];
+    UNROLL for (int i = 0; i < D; i++)
+      point[i] = searching ? image[i] : point[i];
     searching = searching && !(error <= greatest(tolerance, kSettled * size));
   }
-  UNROLL for (int i = 0; i < D; i++) store_if(planning, group.layers[0][i], point[i]);
+  UNROLL for (int i = 0; i < D; i++)
+    store_if(planning, group.layers[0][i], point[i]);
   return searching;
 }
 

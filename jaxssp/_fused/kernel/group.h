@@ -60,11 +60,11 @@ struct alignas(Stored) Tables {
   Stored arrivals[S][D], arrival_remainders[S][D];  // Σ φ over the steps that led to a state.
   Stored root[D][D], whiten[D][D];                  // Lᵀ and L⁻¹, where LLᵀ = Λ.
   Stored offset[D];
-  Stored widths[S * A];  // ‖φ‖ in the norm of Λ⁻¹.
+  Stored widths[S * A];      // ‖φ‖ in the norm of Λ⁻¹.
   Stored pinned_actions[S];  // One for each state, or kNoAction. See `pin`.
-  Stored pinned[S][D];  // Its φ, or 0.
+  Stored pinned[S][D];       // Its φ, or 0.
   Stored pinned_bonuses[S];
-  Stored least_q[S];     // min_a Q in the last layer.
+  Stored least_q[S];  // min_a Q in the last layer.
   Stored features[kOwnProblems ? S * A : 1][D];
   int rivals[S * A];
   Stored first_actions[kTabulatesActions ? S : 1];  // The greedy ones, on a plan's first layer.
@@ -144,7 +144,9 @@ INLINE void copy_tables(const Group& group, int lane) {
   const Arguments& x = group.x;
   Tables& tables = group.tables;
   const int64_t n = group.seeds[lane].index;
-  const auto one = [lane](Stored& own, Real& entry) { copy<kDirection>(in_lane(own, lane), entry); };
+  const auto one = [lane](Stored& own, Real& entry) {
+    copy<kDirection>(in_lane(own, lane), entry);
+  };
   for (int s = 0; s < S; s++) {
     for (int i = 0; i < D; i++) {
       one(tables.arrivals[s][i], x.arrivals.value[(n * S + s) * D + i]);

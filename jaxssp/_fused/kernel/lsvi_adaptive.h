@@ -115,7 +115,7 @@ struct Agent : Group {
         const uint32_t* words = x.plan_keys + 2 * seed.index;
         return normal(fold_in({words[0], words[1]}, seed.plans), i);
       });
-    UNROLL for (int j = 0; j < D; j++) {
+      UNROLL for (int j = 0; j < D; j++) {
         if (j <= i) noise[j] = multiply_add(scale * draw, tables.whiten[i][j], noise[j]);
       }
     }
@@ -129,7 +129,8 @@ struct Agent : Group {
                                 Pack& highest) const {
     Pack w[D], fitted[D];
     Pack squares = each_lane([&](int lane) { return memories[lane].overall.value[1]; });
-    UNROLL for (int i = 0; i < D; i++) w[i] = layers[0][i];
+    UNROLL for (int i = 0; i < D; i++)
+      w[i] = layers[0][i];
     const auto value = [&](int s) {
       const Pack v = clip(least_q(*this, s, w), ceiling);
       const Pack visits = own_tables.paid[s][0];
@@ -176,7 +177,8 @@ struct Agent : Group {
     Pack noise[D] = {};
     fit(*this, planning, regularizer, bonus);
     if (arrays.is_thompson) perturb(planning, 2 * spread, noise);
-    UNROLL for (int i = 0; i < D; i++) store_if(planning && last_bound <= 0, layers[0][i], Pack{});
+    UNROLL for (int i = 0; i < D; i++)
+      store_if(planning && last_bound <= 0, layers[0][i], Pack{});
     const Pack tolerance = kTolerance * sigma;
     const Whole unsettled =
         arrays.is_newton

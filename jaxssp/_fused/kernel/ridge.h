@@ -9,11 +9,14 @@ namespace jaxssp {
 INLINE void add_to_regression(const Group& group, int lane, const Step& step) {
   Seed& seed = group.seeds[lane];
   Real phi[D];
-  UNROLL for (int i = 0; i < D; i++) phi[i] = step.features[i];
+  UNROLL for (int i = 0; i < D; i++)
+    phi[i] = step.features[i];
   UNROLL for (int i = 0; i < D; i++) {
-    UNROLL_ON_GPU for (int j = 0; j < D; j++) seed.gram.add(i * D + j, phi[i], phi[j]);
+    UNROLL_ON_GPU for (int j = 0; j < D; j++)
+      seed.gram.add(i * D + j, phi[i], phi[j]);
   }
-  UNROLL_ON_GPU for (int i = 0; i < D; i++) seed.cost_sums.add(i, phi[i], step.cost);
+  UNROLL_ON_GPU for (int i = 0; i < D; i++)
+    seed.cost_sums.add(i, phi[i], step.cost);
   if (step.at_goal()) return;
   UNROLL for (int i = 0; i < D; i++) {
     Real& remainder = in_lane(group.tables.arrival_remainders[step.next_state][i], lane);
@@ -35,7 +38,8 @@ PHASE void factorize(const Group& group, Pack regularizer, Pack (&factor)[D][D],
     UNROLL_ON_GPU for (int i = j; i < D; i++) {
       Pack sum = each_lane([&](int lane) { return group.seeds[lane].gram.value[i * D + j]; });
       if (i == j) sum += regularizer;
-      UNROLL_ON_GPU for (int k = 0; k < j; k++) sum = multiply_add(-factor[i][k], factor[j][k], sum);
+      UNROLL_ON_GPU for (int k = 0; k < j; k++)
+        sum = multiply_add(-factor[i][k], factor[j][k], sum);
       if (i == j) whiten[j][j] = 1 / root(sum);
       factor[i][j] = sum * whiten[j][j];
     }
@@ -43,7 +47,8 @@ PHASE void factorize(const Group& group, Pack regularizer, Pack (&factor)[D][D],
   UNROLL_ON_GPU for (int j = 0; j < D; j++) {
     UNROLL_ON_GPU for (int i = j + 1; i < D; i++) {
       Pack sum = {};
-      UNROLL_ON_GPU for (int k = j; k < i; k++) sum = multiply_add(-factor[i][k], whiten[k][j], sum);
+      UNROLL_ON_GPU for (int k = j; k < i; k++)
+        sum = multiply_add(-factor[i][k], whiten[k][j], sum);
       whiten[i][j] = sum * whiten[i][i];
     }
   }
@@ -67,7 +72,8 @@ INLINE void solve(const Pack (&whiten)[D][D], Function x, Whole mask, Stored (&r
   whitened(whiten, x, y);
   UNROLL for (int j = 0; j < D; j++) {
     Pack sum = whiten[j][j] * y[j];
-    UNROLL for (int i = j + 1; i < D; i++) sum = multiply_add(whiten[i][j], y[i], sum);
+    UNROLL for (int i = j + 1; i < D; i++)
+      sum = multiply_add(whiten[i][j], y[i], sum);
     store_if(mask, result[j], sum);
   }
 }
@@ -95,7 +101,8 @@ PHASE void fit(const Group& group, Whole planning, Pack regularizer, const Bonus
   for (int pair = 0; pair < S * A; pair++) {
     Pack y[D], squares = {};
     whitened(whiten, [&](int i) { return group.feature(pair, i); }, y);
-    UNROLL for (int i = 0; i < D; i++) squares = multiply_add(y[i], y[i], squares);
+    UNROLL for (int i = 0; i < D; i++)
+      squares = multiply_add(y[i], y[i], squares);
     const Pack width = root(squares);
     store_if(planning, tables.widths[pair], width);
     store_if(planning, group.regression.bonuses[pair],
@@ -109,7 +116,8 @@ INLINE Pack squared_distance(const Group& group, Function x) {
   Pack squares = {};
   UNROLL_ON_GPU for (int i = 0; i < D; i++) {
     Pack sum = {};
-    UNROLL_ON_GPU for (int j = i; j < D; j++) sum = multiply_add(group.tables.root[i][j], x(j), sum);
+    UNROLL_ON_GPU for (int j = i; j < D; j++)
+      sum = multiply_add(group.tables.root[i][j], x(j), sum);
     squares = multiply_add(sum, sum, squares);
   }
   return squares;
@@ -126,13 +134,37 @@ INLINE void first_layers(const Group& group, Pack (&w)[D]) {
 // Q = φᵀw − bonus
 INLINE Pack q_value(const Group& group, int pair, const Pack (&w)[D]) {
   Pack q = multiply_add(group.feature(pair, 0), w[0], -Pack(group.regression.bonuses[pair]));
-  UNROLL for (int i = 1; i < D; i++) q = multiply_add(group.feature(pair, i), w[i], q);
+  UNROLL for (int i = 1; i < D; i++)
+    q = multiply_add(group.feature(pair, i), w[i], q);
   return q;
 }
 
+// Calls visit(a, Q) for each action in turn. One Q is a chain of operations that wait for each
+// other, so a few are computed side by side.
+template <class Visit>
+INLINE void each_q_value(const Group& group, int s, const Pack (&w)[D], Visit visit) {
+  constexpr int kAtOnce = A % 8 == 0 && kLanes > 1 ? 8
+                          : A % 4 == 0             ? 4
+                          : A % 3 == 0             ? 3
+                                                   : 2 - A % 2;
+  for (int first = 0; first < A; first += kAtOnce) {
+    const int pair = s * A + first;
+    Pack q[kAtOnce];
+    UNROLL for (int n = 0; n < kAtOnce; n++)
+      q[n] = -Pack(group.regression.bonuses[pair + n]);
+    UNROLL for (int i = 0; i < D; i++) {
+      UNROLL for (int n = 0; n < kAtOnce; n++) {
+        q[n] = multiply_add(group.feature(pair + n, i), w[i], q[n]);
+      }
+    }
+    UNROLL for (int n = 0; n < kAtOnce; n++)
+      visit(first + n, q[n]);
+  }
+}
+
 INLINE Pack least_q(const Group& group, int s, const Pack (&w)[D]) {
-  Pack best = q_value(group, s * A, w);
-  UNROLL_FEW for (int a = 1; a < A; a++) best = least(best, q_value(group, s * A + a, w));
+  Pack best = {};
+  each_q_value(group, s, w, [&](int a, Pack q) { best = a ? least(best, q) : q; });
   return best;
 }
 
@@ -143,10 +175,9 @@ struct Choice {
 // The first action of least Q. It is 0 if none has a Q below ∞.
 INLINE Choice greedy_choice(const Group& group, int s, const Pack (&w)[D]) {
   Choice best = {Pack{}, all(kInfinity)};
-  UNROLL_FEW for (int a = 0; a < A; a++) {
-    const Pack q = q_value(group, s * A + a, w);
+  each_q_value(group, s, w, [&](int a, Pack q) {
     best = {q < best.q ? all(a) : best.action, least(q, best.q)};
-  }
+  });
   return best;
 }
 
@@ -161,7 +192,8 @@ INLINE void pin(const Group& group, int s, Pack action) {
       phi[i] = action == Real(a) ? group.feature(s * A + a, i) : phi[i];
     }
   }
-  UNROLL for (int i = 0; i < D; i++) tables.pinned[s][i] = phi[i];
+  UNROLL for (int i = 0; i < D; i++)
+    tables.pinned[s][i] = phi[i];
 }
 
 INLINE Pack clip(Pack q, Pack ceiling) { return least(ceiling, greatest(Pack{}, q)); }
@@ -176,14 +208,16 @@ INLINE void weights_for(const Group& group, Function value, Pack (&w)[D]) {
       sums[i] = multiply_add(group.regression.gain[s][i], v, sums[i]);
     }
   }
-  UNROLL for (int i = 0; i < D; i++) w[i] = Pack(group.tables.offset[i]) + sums[i];
+  UNROLL for (int i = 0; i < D; i++)
+    w[i] = Pack(group.tables.offset[i]) + sums[i];
 }
 
 // image = G(w), the weights for V = [min_a Q]_[0, ceiling]. It also pins ∂V(s)/∂w, which is the
 // greedy φ, or 0 where V is clipped.
 PHASE void linearize(const Group& group, Pack ceiling, const Pack (&point)[D], Pack (&image)[D]) {
   Pack w[D];
-  UNROLL for (int i = 0; i < D; i++) w[i] = point[i];
+  UNROLL for (int i = 0; i < D; i++)
+    w[i] = point[i];
   for (int s = 0; s < S; s++) {
     const Choice best = greedy_choice(group, s, w);
     const Pack v = clip(best.q, ceiling);

@@ -68,7 +68,8 @@ INLINE int greedy_action(const Agent& agent, int lane) {
   Real best = kInfinity;
   UNROLL_FEW for (int a = 0; a < A; a++) {
     Real q = -in_lane(group.regression.bonuses[seed.state * A + a], lane);
-    UNROLL for (int i = 0; i < D; i++) q = std::fma(phi[a * D + i], in_lane(w[i], lane), q);
+    UNROLL for (int i = 0; i < D; i++)
+      q = std::fma(phi[a * D + i], in_lane(w[i], lane), q);
     action = q < best ? a : action;
     best = q < best ? q : best;
   }
@@ -122,7 +123,8 @@ INLINE void step(const Agent& agent, int lane, int action, Outcome outcome) {
   seed.totals.add(2, gap);
   if (at_goal && seed.episodes - seed.first_episode == x.recorded_episodes[seed.recorded]) {
     const int64_t point = seed.index * x.points + seed.recorded++;
-    UNROLL for (int i = 0; i < 3; i++) x.curves[3 * point + i] = seed.totals.value[i];
+    UNROLL for (int i = 0; i < 3; i++)
+      x.curves[3 * point + i] = seed.totals.value[i];
     x.step_counts[point] = seed.steps + 1;
   }
   if (const int taken = seed.steps++ - seed.first_step; taken < x.trajectory_steps) {
@@ -162,7 +164,8 @@ PHASE void step_until_plans(const Agent agent) {
   }
 }
 
-// Advances the seeds from `first` on, until they end or `is_late()`. Where it pauses changes no bit.
+// Advances the seeds from `first` on, until they end or `is_late()`. Where it pauses changes no
+// bit.
 template <class Clock>
 INLINE void advance(const Agent& agent, int64_t first, Clock is_late) {
   const Arguments& x = agent.x;

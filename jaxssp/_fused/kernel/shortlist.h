@@ -25,7 +25,8 @@ class Shortlist {
     }
     for (int s = 0; s < S; s++) {
       Pack q = -tables.pinned_bonuses[s];
-      UNROLL for (int i = 0; i < D; i++) q = multiply_add(tables.pinned[s][i], w[i], q);
+      UNROLL for (int i = 0; i < D; i++)
+        q = multiply_add(tables.pinned[s][i], w[i], q);
       tables.least_q[s] = q;
     }
     for (int n = 0; n < rivals_; n++) {
@@ -58,7 +59,8 @@ class Shortlist {
 
   INLINE Whole contains(const Pack (&w)[D]) const {
     Pack along = {};
-    UNROLL for (int i = 0; i < D; i++) along = multiply_add(w[i] - start_[i], move_[i], along);
+    UNROLL for (int i = 0; i < D; i++)
+      along = multiply_add(w[i] - start_[i], move_[i], along);
     along = least(greatest(along * inverse_square_, Pack{}), all(1));
     return max_norm([&](int i) { return multiply_add(along, move_[i], start_[i] - w[i]); }) <=
            radius_;
@@ -81,10 +83,8 @@ class Shortlist {
     int count = 0;
     for (int s = 0; s < S; s++) {
       Pack first[A], last[A];
-      UNROLL_FEW for (int a = 0; a < A; a++) {
-        first[a] = q_value(group_, s * A + a, start_);
-        last[a] = q_value(group_, s * A + a, end_);
-      }
+      each_q_value(group_, s, start_, [&](int a, Pack q) { first[a] = q; });
+      each_q_value(group_, s, end_, [&](int a, Pack q) { last[a] = q; });
       Pack own_first = first[0], own_last = last[0], bonus = group_.regression.bonuses[s * A];
       Pack pinned = {};
       UNROLL_FEW for (int a = 1; a < A; a++) {
