@@ -39,6 +39,11 @@ def read(path: Path) -> tuple[Result, dict[str, Any] | None]:
     return result, _older.label(json.loads(text)) if text else None
 
 
+def _fields_of(value: Any) -> dict[str, Any]:
+    """Unlike `dataclasses.asdict`, it copies nothing."""
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
 def _seeds_in(pieces: list[_Piece]) -> np.ndarray:
     return np.concatenate([[], *(piece.seeds for piece in pieces)])
 
@@ -73,9 +78,9 @@ class Store:
         return _Piece(Extent(**label["run"]), seeds, result)
 
     def _save(self, result: Result, path: Path, **more: int) -> None:
-        record, run = dataclasses.asdict(self.record), dataclasses.asdict(self.run)
-        label = json.dumps({"folder": self.path.name, "record": record, "run": run})
-        settings = Settings(result.settings, label=label, **more)
+        label = {"folder": self.path.name, "record": self.record, "run": self.run}
+        text = json.dumps(label, default=_fields_of)
+        settings = Settings(result.settings, label=text, **more)
         dataclasses.replace(result, settings=settings).save(path)
 
     def _finished(self) -> list[_Piece]:
