@@ -39,7 +39,8 @@ SEEDS = 64
 
 # Sizes that are not powers of two, and each form of the regression, find the most faults.
 PROGRAMS: list[tuple[str, str, dict[str, Any]]] = [
-    *(("detour", name, {}) for name in BUILT_IN),
+    *(("detour", name, {}) for name in BUILT_IN if name != "levis"),
+    ("random-mixture", "levis", {"weighting": "variance"}),
     ("detour", "lsvi-ucb", {"planner": "fixed-point"}),
     ("detour", "oafp", {"solver": "grid"}),
     ("detour", "horizon-free", {"solver": "grid"}),

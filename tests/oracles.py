@@ -6,6 +6,7 @@ import itertools
 import jax
 import numpy as np
 
+import jaxssp
 from jaxssp.agents import Transition
 
 
@@ -91,3 +92,8 @@ def unchecked(agent, **changes):
 
 def pytree(cls):
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+
+
+def suited(name, env):
+    """`env`, or for the agent that needs one, a mixture of its shape."""
+    return jaxssp.envs.random_mixture(0, 6, 3, 3) if name == "levis" else env

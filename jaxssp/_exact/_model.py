@@ -32,6 +32,7 @@ class Model:
     move_costs: np.ndarray | None = None  # [S, A, K] Paid in each slot; `costs` is their mean.
     named_goals: np.ndarray | None = None  # [S] bool, if an episode can start in one.
     names: Names | None = None
+    bases: np.ndarray | None = None  # [d, S, A, S + 1], if it is a linear mixture of them.
 
     @property
     def num_states(self) -> int:

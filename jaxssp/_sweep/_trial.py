@@ -130,13 +130,19 @@ def _played(lanes: Lanes, device: Any, engine: str) -> Result:
 
 
 def _agree(found: Result, expected: Result) -> np.ndarray:
-    """[seeds] Whether all arrays do. A plan's layers may settle a block apart, and are left."""
-    agree = np.ones(SEEDS, bool)
-    theirs = by_path(expected.state)
-    for path, array in by_path(found.state).items():
-        if ".layers." in path or path.endswith("remainder"):
-            continue
-        own, other = (np.reshape(x, (SEEDS, -1)).astype(float) for x in (array, theirs[path]))
+    """[seeds] Whether all their final arrays do."""
+    agree, theirs = np.ones(SEEDS, bool), _comparable(expected)
+    for path, own in _comparable(found).items():
+        other = theirs[path]
         scale = np.abs(other).max(axis=1, keepdims=True, where=np.isfinite(other), initial=1)
         agree &= np.isclose(own, other, 0, _TOLERANCE * scale).all(axis=1)
     return agree
+
+
+def _comparable(result: Result) -> dict[str, np.ndarray]:
+    """[seeds, ·] each. A plan may settle a block of layers sooner, so only its first one counts."""
+    arrays = by_path(result.state)
+    for path in [path for path in arrays if path.endswith(".layers.depth")]:
+        table = path.replace(".depth", ".table")
+        arrays[table] = arrays[table][np.arange(SEEDS), arrays.pop(path) - 1]
+    return {path: np.reshape(x, (SEEDS, -1)).astype(float) for path, x in arrays.items()}

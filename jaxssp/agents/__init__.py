@@ -5,8 +5,10 @@ from jaxssp.agents._base import Agent, Frozen, Transition
 from jaxssp.agents._catalog import make, stack
 from jaxssp.agents._eb_ssp import eb_ssp
 from jaxssp.agents._horizon_free._agent import horizon_free
+from jaxssp.agents._levis import levis
 from jaxssp.agents._lsvi_adaptive._agent import lsvi_adaptive
 from jaxssp.agents._lsvi_ucb import lsvi_ucb, lsvi_ucb_gap
+from jaxssp.agents._lsvi_weighted import lsvi_weighted
 from jaxssp.agents._oafp import oafp
 from jaxssp.agents._policy_files import load_policy
 from jaxssp.agents._psrl import psrl
@@ -25,10 +27,12 @@ __all__ = [
     "eb_ssp",
     "finite_horizon",
     "horizon_free",
+    "levis",
     "load_policy",
     "lsvi_adaptive",
     "lsvi_ucb",
     "lsvi_ucb_gap",
+    "lsvi_weighted",
     "make",
     "oafp",
     "optimal",

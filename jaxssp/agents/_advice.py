@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxssp.agents._base import Agent, Frozen
+from jaxssp.agents._levis import Levis
 from jaxssp.agents._lsvi_adaptive._agent import LsviAdaptive
 from jaxssp.agents._temporal_difference import TemporalDifference
 from jaxssp.envs._base import Env, wander
@@ -23,8 +24,15 @@ def warn_of_misfit(agent: Agent, env: Env) -> None:
     """Warn where a built-in linear agent's settings do not suit the features."""
     settings = agent.settings()
     is_linear = {"regularizer", "radius", "step_size"} & settings.keys()
-    if not is_linear or not agent._is_all_built_in:
+    if not is_linear or not agent._is_all_built_in or isinstance(agent, Levis):
         return
+    is_one_hot = isinstance(env.space._structure, OneHot)
+    if is_one_hot and env.bases is not None and not isinstance(agent, TemporalDifference):
+        warnings.warn(
+            f"{settings['name']} cannot use the bases of a linear mixture, and learns this one as "
+            f"a table of {env.dim:,} pairs: levis is the agent for it",
+            stacklevel=1,
+        )
     rows = _some_features(env)
     for message in _of_scale(agent, rows), _of_unequal_sizes(rows), _of_unused(agent, env.space):
         if message:

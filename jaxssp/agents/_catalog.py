@@ -13,8 +13,10 @@ from jaxssp.agents._advice import warn_of_misfit
 from jaxssp.agents._base import Agent
 from jaxssp.agents._eb_ssp import eb_ssp
 from jaxssp.agents._horizon_free._agent import horizon_free
+from jaxssp.agents._levis import levis
 from jaxssp.agents._lsvi_adaptive._agent import lsvi_adaptive
 from jaxssp.agents._lsvi_ucb import lsvi_ucb, lsvi_ucb_gap
+from jaxssp.agents._lsvi_weighted import lsvi_weighted
 from jaxssp.agents._oafp import oafp
 from jaxssp.agents._psrl import psrl
 from jaxssp.agents._references import optimal, uniform
@@ -27,8 +29,10 @@ BUILT_IN: dict[str, Callable[..., Agent]] = {
     "lsvi-adaptive": lsvi_adaptive,
     "lsvi-ucb": lsvi_ucb,
     "lsvi-ucb-gap": lsvi_ucb_gap,
+    "lsvi-weighted": lsvi_weighted,
     "horizon-free": horizon_free,
     "oafp": oafp,
+    "levis": levis,
     "ucbvi": ucbvi,
     "eb-ssp": eb_ssp,
     "psrl": psrl,
@@ -41,8 +45,10 @@ REVISIONS = {
     "lsvi-adaptive": 2,
     "lsvi-ucb": 1,
     "lsvi-ucb-gap": 1,
-    "horizon-free": 1,
+    "lsvi-weighted": 1,
+    "horizon-free": 2,
     "oafp": 1,
+    "levis": 1,
     "ucbvi": 1,
     "eb-ssp": 1,
     "psrl": 1,
@@ -97,6 +103,8 @@ def make(name: str, env: Env, num_episodes: int | None = None, **options: Any) -
         )
 
     own = inspect.signature(constructor).parameters
+    if "bases" in own:
+        known |= _mixture_of(env, name, options)
     arguments = {key: known[key] for key in own if known.get(key) is not None}
     arguments |= {key: value for key, value in _units_of(known).items() if key in own} | options
     required = [key for key, p in own.items() if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
@@ -117,6 +125,15 @@ def make(name: str, env: Env, num_episodes: int | None = None, **options: Any) -
 def _init(agent: Agent, space: Any) -> Any:
     """It is traced once for agents that differ only in numbers."""
     return agent.init(space)
+
+
+def _mixture_of(env: Env, name: str, options: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(env, FiniteEnv) or (env.bases is None and "bases" not in options):
+        raise ValueError(
+            f"{name} needs a linear mixture, and this problem has no bases: build it with "
+            "envs.from_mixture, or use an agent that takes features, such as lsvi-ucb"
+        )
+    return {"bases": env.bases, "costs": env.costs}
 
 
 def _units_of(constants: dict[str, Any]) -> dict[str, Any]:

@@ -28,6 +28,10 @@ def cost_floor() -> Any:
     )
 
 
+def least_deviation() -> Any:
+    return setting(0.01, positive, "The least σ of a weighted step, as a share of B*.")
+
+
 def slots() -> Any:
     return setting(
         None,

@@ -3,8 +3,9 @@
 from jaxssp.envs._base import Env, Reference
 from jaxssp.envs._catalog import make
 from jaxssp.envs._families._acrobot import acrobot
-from jaxssp.envs._families._generators import detour, lower_bound, random_linear
+from jaxssp.envs._families._generators import detour, lower_bound, random_linear, random_mixture
 from jaxssp.envs._families._gridworld import grid_3x4, gridworld
+from jaxssp.envs._families._hidden_chain import hidden_chain
 from jaxssp.envs._families._mountain_car import mountain_car
 from jaxssp.envs._families._navigation import navigation
 from jaxssp.envs._families._pendulum import pendulum
@@ -29,6 +30,7 @@ from jaxssp.envs._readers._factors import from_factors
 from jaxssp.envs._readers._files import load
 from jaxssp.envs._readers._gymnasium import from_gymnasium, to_gymnasium
 from jaxssp.envs._readers._gymnax import from_gymnax
+from jaxssp.envs._readers._mixtures import from_mixture
 from jaxssp.envs._spaces import FiniteSpace, Space
 from jaxssp.envs._stacking import stack
 
@@ -50,8 +52,10 @@ __all__ = [
     "from_functions",
     "from_gymnasium",
     "from_gymnax",
+    "from_mixture",
     "grid_3x4",
     "gridworld",
+    "hidden_chain",
     "load",
     "lower_bound",
     "make",
@@ -65,6 +69,7 @@ __all__ = [
     "random_features",
     "random_linear",
     "random_mdp",
+    "random_mixture",
     "sparse_features",
     "stack",
     "tile_coding",

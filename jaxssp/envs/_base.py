@@ -124,6 +124,11 @@ class Env(abc.ABC):
         return self.space.dim
 
     @property
+    def bases(self) -> np.ndarray | None:
+        """[d, S, A, S + 1] The P_i of a linear mixture, if the problem is known to be one."""
+        return None
+
+    @property
     def box(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The corners (low, high) between which the states' coordinates lie, if they are known."""
         canvas = self._canvas

@@ -12,6 +12,7 @@ from jaxssp.envs._families import _generators
 from jaxssp.envs._families._acrobot import acrobot
 from jaxssp.envs._families._control import Basis
 from jaxssp.envs._families._gridworld import grid_3x4, gridworld
+from jaxssp.envs._families._hidden_chain import hidden_chain
 from jaxssp.envs._families._mountain_car import mountain_car
 from jaxssp.envs._families._navigation import navigation
 from jaxssp.envs._families._pendulum import pendulum
@@ -27,6 +28,8 @@ BUILT_IN: dict[str, Callable[..., Env]] = {
     "random-linear": _generators.random_linear,
     "detour": _generators.detour,
     "lower-bound": _generators.lower_bound,
+    "hidden-chain": hidden_chain,
+    "random-mixture": _generators.random_mixture,
     "navigation": navigation,
     "mountain-car": mountain_car,
     "acrobot": acrobot,

@@ -104,6 +104,13 @@ class FiniteEnv(Env):
         low, high = coordinates.min(axis=0), coordinates.max(axis=0)
         return low.astype(float), np.maximum(high, low + 1).astype(float)
 
+    @property
+    def bases(self) -> np.ndarray | None:
+        if self._exact is None or self._exact[0].bases is None:
+            return None
+        require_concrete("Env.bases", self)
+        return _tree.unseal(self._exact[0].bases)
+
     def _names(self) -> Names | None:
         return None if self._exact is None else self._exact[0].names
 

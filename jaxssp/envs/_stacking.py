@@ -92,6 +92,7 @@ def _of_finite(problems: Sequence[FiniteEnv]) -> FiniteEnv:
     if len({jax.tree.structure(problem._noise) for problem in problems}) > 1:
         raise ValueError("envs.stack needs problems with one kind of cost noise")
     is_mixed = len({problem.space._structure for problem in problems}) > 1
+    are_mixtures = len({getattr(model.bases, "shape", None) for model, _ in solved}) == 1
     by_move = any(model.move_costs is not None for model, _ in solved)
 
     def widen(model: Model, solution: Solution, noise: Partial | None) -> FiniteEnv:
@@ -104,6 +105,7 @@ def _of_finite(problems: Sequence[FiniteEnv]) -> FiniteEnv:
             model,
             features=features,
             targets=np.pad(model.targets, padding),
+            bases=model.bases if are_mixtures else None,
             names=None,
             named_goals=None,
             probabilities=np.pad(model.probabilities, padding),

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import pytree
+from oracles import pytree, suited
 
 import jaxssp
 from jaxssp import agents, envs
@@ -22,7 +22,7 @@ KEY = jax.random.key(0)
 
 @pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - {"uniform", "optimal"}))
 def test_replace_refuses_every_bad_value(env, name):
-    agent = agents.make(name, env, 100)
+    agent = agents.make(name, suited(name, env), 100)
     for setting, value in agent.settings().items():
         bad = ["practicle"] if isinstance(value, str) else [-1, np.nan, np.array([2, -1]), "two"]
         for wrong in bad if setting != "name" else []:
@@ -225,6 +225,8 @@ def test_a_constructor_lists_and_documents_each_option_and_takes_no_other(name):
     constructor = BUILT_IN[name]
     for option in inspect.signature(constructor).parameters:
         assert f"\n    {option}: " in inspect.getdoc(constructor)
-    required = {"b_star": 1.0} if "b_star" in inspect.signature(constructor).parameters else {}
+    required = dict.fromkeys(
+        {"b_star", "bases", "costs"} & {*inspect.signature(constructor).parameters}, 1.0
+    )
     with pytest.raises(TypeError, match=rf"{constructor.__name__}\(\) .*'bonus_scael'"):
         constructor(**required, bonus_scael=2)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import assert_same, pytree
+from oracles import assert_same, pytree, suited
 
 import jaxssp
 from jaxssp import Status, agents, envs
@@ -42,6 +42,7 @@ def q_table(policy, env, states):
     ],
 )
 def test_each_agent_freezes_to_its_own_policy_and_survives_a_file(env, name, tmp_path):
+    env = suited(name, env)
     agent, memory = learned(env, name)
     assert np.isfinite(jaxssp.evaluate(env, agent.frozen(env.space, memory))).all()
     policy = reloaded(agent.frozen(env.space, memory, bonus=True), tmp_path)

@@ -284,3 +284,11 @@ def test_a_bound_far_below_the_values_is_doubled_and_stops_no_seed():
     result = jaxssp.sweep(env, agents.make("horizon-free", env), 32, 40)
     assert not result.status.any()
     assert (result.diagnostics["final_bound"] <= 2 * jaxssp.solve(env).b_star).all()
+
+
+@pytest.mark.slow
+def test_on_a_deep_problem_the_search_finds_the_set_and_b_does_not_run_away():
+    env = envs.hidden_chain()
+    result = jaxssp.sweep(env, agents.make("horizon-free", env), 4, 300, record=1)
+    assert (result.diagnostics["final_bound"] <= 2 * jaxssp.solve(env).b_star).all()
+    assert result.diagnostics["infeasible_plans"].max() < 5 and result.pseudo_regret.max() < 2000

@@ -14,6 +14,7 @@ from jaxssp.agents._catalog import BUILT_IN, REVISIONS
 PROBLEMS = {
     "table": lambda: envs.detour(0, slowness=2),
     "one-hot": lambda: envs.random_mdp(0, 4),
+    "mixture": lambda: envs.random_mixture(0, 6, 3, 3),
     "continuous": lambda: envs.navigation(2),
     "tiles": lambda: envs.puddle_world(side=3, tilings=2),
     "radial": lambda: envs.puddle_world("radial", 5),
@@ -43,6 +44,10 @@ PINS = {
     ("lsvi-adaptive", 2, "tiles"): [1, 3464.85544, 45.0877485],
     ("lsvi-adaptive", 2, "radial"): [10, 3600.34055, 57.2472899],
     ("lsvi-adaptive", 2, "few bumps"): [214, 1902.25629, 37.7937187],
+    ("horizon-free", 2, "table"): [29, 62.2009852, 0.776082411],
+    ("horizon-free", 2, "continuous"): [25, 50.25, 0.303163396],
+    ("lsvi-weighted", 1, "table"): [20, 73.4381468, 0.860835082],
+    ("levis", 1, "mixture"): [13, 164.987005, 1.43144147],
     ("sarsa", 1, "table"): [1, 65.7028938, 0.882365655],
     ("sarsa", 1, "one-hot"): [1, 56.4920689, 1.49280661],
     ("q-learning", 1, "table"): [1, 66.2579748, 0.911738107],

@@ -17,7 +17,7 @@ def regret(name, env, **options):
     return jaxssp.sweep(env, agent, 8, 100, record=1).pseudo_regret
 
 
-@pytest.mark.parametrize("name", ["lsvi-ucb", "oafp", "ucbvi", "eb-ssp", "psrl"])
+@pytest.mark.parametrize("name", ["lsvi-ucb", "lsvi-weighted", "oafp", "ucbvi", "eb-ssp", "psrl"])
 @pytest.mark.slow
 def test_regret_scales_with_the_unit_of_cost(name):
     one, cheap = (regret(name, envs.from_factors(FEATURES, THETA / k, MU)) for k in (1, 128))
@@ -43,7 +43,9 @@ def test_features_that_are_all_zero_are_warned_of(env, name):
 
 
 @pytest.mark.parametrize("free", [0, 1e-9])
-@pytest.mark.parametrize("name", ["eb-ssp", "psrl", "ucbvi", "lsvi-ucb", "oafp", "horizon-free"])
+@pytest.mark.parametrize(
+    "name", ["eb-ssp", "psrl", "ucbvi", "lsvi-ucb", "lsvi-weighted", "oafp", "horizon-free"]
+)
 @pytest.mark.slow
 def test_every_agent_leaves_a_free_loop(name, free):
     env = envs.from_arrays([[[1, 0], [0, 1]]], [[free, 1]], layout="SAS")

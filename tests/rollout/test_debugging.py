@@ -35,14 +35,18 @@ def debugging():
             jax.config.update(name, value)
 
 
-@pytest.mark.parametrize("problem", ["detour", "grid-3x4", "navigation", "mountain-car"])
+@pytest.mark.parametrize(
+    "problem", ["detour", "grid-3x4", "navigation", "mountain-car", "lower-bound"]
+)
 @pytest.mark.slow
 def test_every_agent_traces(problem):
     with debugging():
         env = envs.make(problem, cost_noise="uniform")
         state = env.step(KEY, env.reset(KEY), 1)[0]
         assert env.features(state).shape == (env.num_actions, env.dim)
-        names = BUILT_IN if isinstance(env, envs.FiniteEnv) else ["lsvi-adaptive", "horizon-free"]
+        names = ["lsvi-adaptive", "horizon-free"]
+        if isinstance(env, envs.FiniteEnv):
+            names = BUILT_IN.keys() - {"levis"} if env.bases is None else ["levis"]
         for name in names:
             agent = agents.make(name, env, 10)
 

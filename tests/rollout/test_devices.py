@@ -27,7 +27,8 @@ auto, explicit = (
 on = lambda mesh: jax.device_put(keys, NamedSharding(mesh, seeds))
 mapped = lambda f: jax.jit(jax.shard_map(jax.vmap(f), mesh=auto, in_specs=seeds, out_specs=seeds))
 
-def costs(name, **options):
+def costs(name, env=env, **options):
+    env = envs.lower_bound() if name == "levis" else env
     agent = agents.make(name, env, 10, **options)
     return lambda key: jaxssp.run(env, agent, key, 10, state=jaxssp.init(env, agent, key)).cost
 

@@ -213,7 +213,8 @@ struct Agent : Group {
     const Real lateness = memory.episode_steps / (episodes > 0 ? earlier / episodes : 4 * D);
     if (lateness <= 2) return greedy;
     const Real overdue = lateness - std::fmax(std::log(episodes + 1), Real(2));
-    const Real chance = std::fmod(std::fmax(overdue, Real(0)), Real(2)) / 4;
+    const Real cycles = std::fmax(overdue, Real(0)) / 2;
+    const Real chance = (cycles - std::floor(cycles)) / 2;
     const Seed& seed = seeds[lane];
     const uint32_t* words = x.act_keys + 2 * seed.index;
     const Key key = fold_in({words[0], words[1]}, seed.steps);

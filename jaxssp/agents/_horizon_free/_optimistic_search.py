@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxssp._core._loops import once, varying
+from jaxssp._core._loops import iterate, once, varying
 from jaxssp._core._numerics import fold, least_index, matmul, small_matmul
 from jaxssp._core._tree import Scalar, pytree, select, take
 from jaxssp.agents._horizon_free._confidence_set import ConfidenceSet
 from jaxssp.agents.blocks import cholesky_and_inverse
 
-_CENTRING_STEPS = 5
+_CENTRED = 0.01  # A step this short, where the set is a unit ball, ends the centring.
 _PUSH = 1.0
 _PENALTY = 4.0  # In the local frame, multipliers are near 1, so this penalty is exact.
 _MARGIN = 0.01  # The penalty starts this far inside, so that iterates cross into the set.
@@ -90,8 +90,8 @@ def grid_search(omega: ConfidenceSet, here: Actions, resolution: float, side: in
 def _local_frame(omega: ConfidenceSet, weights: Array) -> tuple[Array, Array]:
     """Linearise the constraints at `weights` [d].
 
-    Returns a basis [d, d] in whose coordinates the set is roughly a unit ball, and the Gauss–Newton
-    step toward its centre. The basis is long along the nearly singular direction of I − J, where J
+    Returns a basis [d, d] in whose coordinates the set is roughly a unit ball, and in those the
+    Gauss–Newton step toward its centre. The basis is long along the nearly singular direction of I − J, where J
     is the backup's Jacobian, so the search does not slow down as T* grows.
     """
     at = omega.evaluate(weights[None])
@@ -102,7 +102,18 @@ def _local_frame(omega: ConfidenceSet, weights: Array) -> tuple[Array, Array]:
     jitter = 16 * jnp.finfo(metric.dtype).eps * jnp.trace(metric)
     _, basis = cholesky_and_inverse(metric + (omega.radius**-2 + jitter) * jnp.eye(len(metric)))
     pull = share * matmul(rows, total / allowed)
-    return basis, -matmul(basis.T, matmul(basis, pull))
+    return basis, -matmul(basis, pull)
+
+
+def _centre(omega: ConfidenceSet, start: Array) -> Array:
+    """Gauss–Newton steps. Each frees only a few more states from the clipping at 0, so a deep
+    problem needs about as many as it has levels, which are at most d."""
+
+    def step(last: tuple[Array, Array]) -> tuple[Array, Array]:
+        basis, move = _local_frame(omega, last[0])
+        return last[0] + matmul(basis.T, move), once(fold(jnp.add, move**2) < _CENTRED**2)
+
+    return iterate(step, (start, jnp.bool_(False)), lambda last: last[1], 2 * len(start))[0]
 
 
 def _unit(vectors: Array) -> Array:
@@ -121,7 +132,7 @@ def gradient_search(
     """
     actions, dim = here.features.shape
     zero = varying(jnp.zeros(dim), omega)
-    centre = lax.fori_loop(0, _CENTRING_STEPS, lambda _, w: w + _local_frame(omega, w)[1], zero)
+    centre = _centre(omega, zero)
 
     # At w = 0 nothing propagates, so the frame there measures the features' own uncertainty.
     ridge = _local_frame(omega, zero)[0]

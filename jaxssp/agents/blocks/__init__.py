@@ -9,6 +9,7 @@ from jaxssp.agents.blocks._layers import Layers, backward
 from jaxssp.agents.blocks._regression import Estimate, Regression
 from jaxssp.agents.blocks._ridge import Backup, Fit, Ridge, ridge
 from jaxssp.agents.blocks._sparse_weights import SparseWeights
+from jaxssp.agents.blocks._variance import inverse_variance
 
 __all__ = [
     "Backup",
@@ -23,6 +24,7 @@ __all__ = [
     "Sum",
     "backward",
     "cholesky_and_inverse",
+    "inverse_variance",
     "newton",
     "once",
     "ridge",

@@ -1,5 +1,6 @@
 """Families of exactly linear problems."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -7,8 +8,9 @@ import numpy as np
 
 from jaxssp._core._arguments import integer, is_typed_key, real, require_concrete, require_key
 from jaxssp.envs._checks import require_size
-from jaxssp.envs._finite import FiniteEnv
-from jaxssp.envs._readers._factors import from_factors
+from jaxssp.envs._finite import FiniteEnv, from_model
+from jaxssp.envs._readers._factors import factored_model, from_factors
+from jaxssp.envs._readers._mixtures import from_mixture
 
 
 def generator(key: Any, caller: str) -> np.random.Generator:
@@ -104,6 +106,8 @@ def lower_bound(
 
     `slowness` divides the cost and the chances of the goal. T* grows in proportion to it, while B*
     and the need to explore stay.
+
+    It is also a linear mixture with θ = (z, 1), whose `bases` it carries for `levis`.
     """
     rng = generator(key, "envs.lower_bound")
     dim = integer("dim", dim, low=2, high=16)
@@ -123,4 +127,35 @@ def lower_bound(
     one = np.sqrt(dim) * np.eye(dim)[0]  # φᵀone = 1
     goal = np.sqrt(dim) * np.append(1 / b_star - delta, hidden)
     rate = 1 / real("slowness", slowness, low=1)
-    return from_factors(features[None], one * rate, np.stack([one - goal * rate, goal * rate]))
+    model = factored_model(features[None], one * rate, np.stack([one - goal * rate, goal * rate]))
+    exits = np.vstack([2.0 * bits.T - 1, np.full(len(bits), 1 / b_star - delta)]) * rate
+    stays = np.eye(dim)[:, -1:] - exits
+    return from_model(dataclasses.replace(model, bases=np.stack([stays, exits], -1)[:, None]))
+
+
+def random_mixture(
+    key: jax.Array | int = 0,
+    num_states: int = 16,
+    num_actions: int = 4,
+    dim: int = 4,
+    *,
+    goal_probability: float = 0.15,
+) -> FiniteEnv:
+    """A random linear mixture of `dim` bases, for `levis`. To other agents it is a plain table.
+
+    Each basis is a problem of its own, in which a pair reaches the goal with about
+    `goal_probability` on average, and in which every policy is proper. θ lies on the simplex. The
+    costs are from 0.8 to 1, so the best action depends mostly on θ.
+
+    >>> random_mixture(dim=3).bases.shape
+    (3, 16, 4, 17)
+    """
+    rng = generator(key, "envs.random_mixture")
+    states, actions = integer("num_states", num_states), integer("num_actions", num_actions)
+    shape = integer("dim", dim), states, actions
+    require_size("the bases", *shape, states + 1)
+    mean = real("goal_probability", goal_probability, 0, 0.3, exclusive=True)
+    theta, costs = simplex(rng, dim), 0.8 + 0.2 * rng.random((states, actions))
+    exits = mean * (0.1 + 2.7 * rng.random((*shape, 1)) ** 2)
+    moves = simplex(rng, *shape, states, power=2.0) * (1 - exits)
+    return from_mixture(np.concatenate([moves, exits], axis=-1), theta, costs)

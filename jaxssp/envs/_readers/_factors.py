@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxssp._core._arguments import require_concrete
+from jaxssp._exact._model import Model
 from jaxssp.envs import _checks
 from jaxssp.envs._finite import FiniteEnv, from_model
 
@@ -29,6 +30,10 @@ def from_factors(features: Any, theta: Any, mu: Any, initial: Any = 0) -> Finite
         (features, theta, mu, initial),
         remedy="To build a problem under jit, use envs.unchecked.",
     )
+    return from_model(factored_model(features, theta, mu, initial))
+
+
+def factored_model(features: Any, theta: Any, mu: Any, initial: Any = 0) -> Model:
     features = _checks.numbers("features", features)
     theta, mu = _checks.numbers("theta", theta), _checks.numbers("mu", mu)
     precision = _checks.precision_of(features, theta, mu)
@@ -53,19 +58,18 @@ def from_factors(features: Any, theta: Any, mu: Any, initial: Any = 0) -> Finite
         hubs = (mu / np.where(masses > 0, masses, 1)).T
     else:
         _checks.require_size("with negative factors, the transitions", states, actions, states + 1)
-        rows = _product(pairs, mu.T, precision)
-    model = _checks.checked_model(
+        rows = product(pairs, mu.T, precision)
+    return _checks.checked_model(
         sparse.coo_array(rows),
-        _product(features, theta, precision),
+        product(features, theta, precision),
         initial,
         precision=precision,
         features=features,
         hubs=hubs,
     )
-    return from_model(model)
 
 
-def _product(left: np.ndarray, right: np.ndarray, precision: float) -> np.ndarray:
+def product(left: np.ndarray, right: np.ndarray, precision: float) -> np.ndarray:
     """left @ right, with an exact zero wherever the terms cancel to rounding."""
     product = left @ right
     return np.where(np.abs(product) <= 4 * precision * (np.abs(left) @ np.abs(right)), 0.0, product)

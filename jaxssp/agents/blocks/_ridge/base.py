@@ -64,6 +64,10 @@ class Fit(abc.ABC):
     def predict(self, space: Any, parameters: Array, state: State) -> Array:
         """[A] φ(state, ·)ᵀw."""
 
+    def linear(self, space: Any, weights: Array, state: State) -> Array:
+        """[A] φ(state, ·)ᵀw for any `weights` [d], such as those of `Ridge.regress`."""
+        return space._structure.predict(weights, space._compact(state))
+
     @abc.abstractmethod
     def width(self, space: Any, state: State) -> Array:
         """[A] ‖φ(state, ·)‖_{Λ⁻¹}."""
@@ -195,7 +199,7 @@ class WeightFit(Fit):
         return parameters
 
     def predict(self, space: Any, parameters: Array, state: State) -> Array:
-        return space._structure.predict(parameters, space._compact(state))
+        return self.linear(space, parameters, state)
 
     def width_of(self, phi: Array) -> Array:
         return self.estimate.width(phi)

@@ -34,6 +34,9 @@ class DiagonalFit(Fit):
     def predict(self, space: FiniteSpace, parameters: Array, state: State) -> Array:
         return self.costs[:, state] + self.moves.of(state).mean(parameters)
 
+    def linear(self, space: FiniteSpace, weights: Array, state: State) -> Array:
+        return weights.reshape(space.mask.shape)[state]
+
     def width(self, space: FiniteSpace, state: State) -> Array:
         return self.widths[:, state]
 
