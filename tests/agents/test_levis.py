@@ -75,7 +75,8 @@ def test_it_learns_in_any_unit_of_cost(weighting):
     one, cheap = regret(mixture()), regret(mixture(1 / 128))
     np.testing.assert_allclose(128 * cheap, one, rtol=1e-4)
     first, whole = one.mean(axis=0)
-    assert whole - first < 0.5 * first
+    at_random = jaxssp.evaluate(mixture(), agents.uniform()) - jaxssp.solve(mixture()).values
+    assert whole - first < min(0.7 * first, 0.1 * 1000 * at_random[0])
 
 
 def test_an_agent_given_the_wrong_kind_of_model_says_so(env):

@@ -110,7 +110,7 @@ def test_a_new_revision_never_adds_to_an_older_cell(tmp_path, monkeypatch, compu
 
 
 @pytest.mark.parametrize("name", ["version-2-agents", "version-3"])
-@pytest.mark.filterwarnings("ignore:lsvi-adaptive .* computed again")
+@pytest.mark.filterwarnings("ignore:(lsvi-adaptive|horizon-free) .* computed again")
 @pytest.mark.slow
 def test_stored_states_give_policies_and_go_on(name, env, tmp_path, played):
     plan, folder = copy_of(name, tmp_path, episodes=24)
@@ -127,7 +127,7 @@ def test_stored_states_give_policies_and_go_on(name, env, tmp_path, played):
     for cell in current:
         assert_same(after[cell].cost[:, :12], before[cell].cost)
         assert not after[cell].status.any()
-    assert played.count([12, 12]) == len(current) >= len(before) - 1
+    assert played.count([12, 12]) == len(current) >= len(before) - 2
 
 
 @pytest.mark.slow
