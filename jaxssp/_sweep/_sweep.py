@@ -56,9 +56,10 @@ def sweep(
         keep_state: Also return each seed's final state, which can be large. It is kept by
             default only with `resume`.
         progress: Show a bar on standard error, once a second has passed.
-        engine: "fused" is a C++ kernel for the three `lsvi` agents on a table of features,
-            compiled at first use. "jax" is `run` under vmap. "auto" takes the kernel wherever it
-            applies and is the faster. They make the same draws, and differ only in rounding.
+        engine: "fused" is a C++ kernel for `lsvi-adaptive`, `lsvi-ucb` and `lsvi-ucb-gap` on a
+            table of features, compiled at first use. "jax" is `run` under vmap. "auto" takes the
+            kernel wherever it applies and is the faster. They make the same draws, and differ only
+            in rounding.
         resume: A result with its state, to take to these totals of seeds, episodes and steps. Its
             seed, engine, tile width and recorded points stay. The problem and the agent must too.
 
