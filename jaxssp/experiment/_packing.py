@@ -16,7 +16,7 @@ from jaxssp._sweep import _sizing
 from jaxssp._sweep._lanes import Lanes, split
 from jaxssp.experiment._grid import Recipe
 
-_MAX_LANE_BYTES = 2**20  # A larger problem or agent is not copied into each of its lanes.
+_MAX_PROBLEM_BYTES, _MAX_AGENT_BYTES = 2**20, 2**16  # A larger one is not copied into each lane.
 
 Varies = Literal["nothing", "agent", "problem"]
 """What differs between the lanes of a tile, beside the seed. With the problem, the agent may."""
@@ -145,7 +145,7 @@ def _groups(backlogs: list[Backlog], num_seeds: int) -> list[list[Backlog]]:
 
     def program(backlog: Backlog) -> Hashable:
         fills_its_tiles = backlog.width is not None and backlog.width <= num_seeds
-        is_alone = fills_its_tiles or not _is_small(backlog.recipe.job.agent)
+        is_alone = fills_its_tiles or not _can_differ_by_lane(backlog.recipe.job.agent)
         return (
             backlog.name
             if is_alone
@@ -159,13 +159,21 @@ def _groups(backlogs: list[Backlog], num_seeds: int) -> list[list[Backlog]]:
     for (key, problem), group in by_problem.items():
         first, env = group[0], group[0].recipe.job.env
         enough = _sizing.enough_lanes(first.engine, device, first.width)
-        joins = len(group) * num_seeds < enough and is_built_in(env) and _is_small(env)
+        joins = len(group) * num_seeds < enough and _can_differ_by_lane(env)
         groups[key, None if joins else problem] += group
     return list(groups.values())
 
 
-def _is_small(tree: Any) -> bool:
-    return num_bytes(shapes_of(tree)) <= _MAX_LANE_BYTES
+def _can_differ_by_lane(part: envs.Env | agents.Agent) -> bool:
+    shapes = shapes_of(part)
+    kinds = [leaf.dtype for leaf in jax.tree.leaves(shapes)]
+    if any(jax.dtypes.issubdtype(kind, jax.dtypes.prng_key) for kind in kinds):
+        return False
+    if isinstance(part, envs.Env):
+        return is_built_in(part) and num_bytes(shapes) <= _MAX_PROBLEM_BYTES
+    # Stacking gives a Python integer a fixed type, which a user's code may not expect.
+    has_integers = any(isinstance(leaf, int) for leaf in jax.tree.leaves(part))
+    return num_bytes(shapes) <= _MAX_AGENT_BYTES and (part._is_all_built_in or not has_integers)
 
 
 def _varies(group: list[Backlog]) -> Varies:

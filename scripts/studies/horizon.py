@@ -18,6 +18,7 @@ AGENTS: dict[str, tuple[str, dict[str, Any]]] = {
         for label, scale in {"1": 1, "1/4": 1 / 4, "1/16": 1 / 16, "1/64": 1 / 64}.items()
     },
     "lsvi-adaptive": ("lsvi-adaptive", {}),
+    "lsvi-weighted": ("lsvi-weighted", {}),
 }
 _BLUES = "#08306b", "#2171b5", "#6baed6", "#b0cfe6"
 
@@ -34,7 +35,7 @@ def study(figure: Figure, budget: Budget) -> list[Finding]:
         return np.array([tools.regret(p, name, [episodes], budget, **options)[0] for p in problems])
 
     findings = []
-    for (label, agent), colour in zip(AGENTS.items(), [None, *_BLUES, None], strict=True):
+    for (label, agent), colour in zip(AGENTS.items(), [None, *_BLUES, None, None], strict=True):
         samples, on_detour = finals(hard, long, *agent), finals(detours, short, *agent)
         style = {"color": colour} if colour else {}
         tools.draw(means, t_stars, tools.bootstrap(samples), label, **style)

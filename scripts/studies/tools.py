@@ -26,6 +26,7 @@ _COLOURS = {
     "lsvi-ucb": "tab:blue",
     "lsvi-ucb-gap": "tab:blue",
     "lsvi-adaptive": "tab:red",
+    "lsvi-weighted": "tab:purple",
     "horizon-free": "tab:green",
     "oafp": "tab:orange",
     "oafp grid": "tab:red",

@@ -6,11 +6,12 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from oracles import assert_same
+from oracles import assert_same, pytree
 
 import jaxssp
 from jaxssp import agents, envs
 from jaxssp._sweep import _tiles
+from jaxssp.agents._references import Memoryless
 from jaxssp.experiment import Experiment, _grid, _packing
 
 slow = pytest.mark.slow
@@ -104,6 +105,29 @@ def test_padding_builds_no_problem_and_a_tile_builds_each_once(tmp_path, monkeyp
     assert built == [0, 1, 2]
     apart = dataclasses.replace(plan, tile_width=2).run(tmp_path / "apart").results.values()
     assert_same([r.regret for r in packed], [r.regret for r in apart])
+
+
+@pytree
+class Fixed(Memoryless):
+    share: float
+    extra: object = None
+
+    def act(self, space, memory, key, state):
+        return (self.share * 3).astype("int32")
+
+
+@pytest.mark.parametrize("extra, count", [(None, 1), (2, 2), ("key", 2)])
+@slow
+def test_your_own_agents_share_a_tile_unless_that_would_change_a_type(
+    tiles, tmp_path, extra, count
+):
+    extra = jax.random.key(0) if extra == "key" else extra
+    learner = {"name": lambda env, episodes, share: Fixed(share, extra), "label": "fixed"}
+    report = Experiment(["detour"], [learner | {"share": [0.1, 0.9]}], 3, 30).run(tmp_path)
+    assert len(tiles) == count
+    for cell, result in report.results.items():
+        expected = jaxssp.sweep(envs.detour(), Fixed(cell.agent_options["share"]), 3, 30)
+        np.testing.assert_allclose(result.cost, expected.cost, rtol=1e-6)
 
 
 def backlogs(plan, missing, width=None):
