@@ -46,14 +46,14 @@ def test_slowness_raises_t_star_alone_and_the_states_change_neither():
 
 
 def test_unevenness_spreads_the_variances():
-    def spread(unevenness):
+    def variances(unevenness):
         env = envs.hidden_chain(unevenness=unevenness)
         values = np.append(jaxssp.solve(env).values, 0)[np.asarray(env._targets)]
         chances = np.asarray(env._chances, float)
-        variances = (chances * values**2).sum(-1) - (chances * values).sum(-1) ** 2
-        return variances.max() / variances.min()
+        return (chances * values**2).sum(-1) - (chances * values).sum(-1) ** 2
 
-    assert spread(100) > 5 * spread(1)
+    shrunk = variances(1) / variances(100)
+    assert shrunk.max() > 10 * shrunk.min()
 
 
 @pytest.mark.slow

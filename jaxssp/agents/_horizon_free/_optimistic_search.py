@@ -91,8 +91,8 @@ def _local_frame(omega: ConfidenceSet, weights: Array) -> tuple[Array, Array]:
     """Linearise the constraints at `weights` [d].
 
     Returns a basis [d, d] in whose coordinates the set is roughly a unit ball, and in those the
-    Gauss–Newton step toward its centre. The basis is long along the nearly singular direction of I − J, where J
-    is the backup's Jacobian, so the search does not slow down as T* grows.
+    Gauss–Newton step toward its centre. The basis is long along the nearly singular direction of
+    I − J, where J is the backup's Jacobian, so the search does not slow down as T* grows.
     """
     at = omega.evaluate(weights[None])
     total, allowed = at.total[0], at.allowed[0]

@@ -37,7 +37,7 @@ def hidden_chain(
         slowness: It divides the costs, the chances of leaving a level, and those of acting as the
             one below. T* grows in proportion to it, while B* stays nearly the same.
         unevenness: Each action of each level is slower again, by its own factor from 1 to this.
-            The variance of V*(s') then differs between pairs by up to that factor.
+            That divides its variance of V*(s') by about as much.
 
     >>> hidden_chain(length=3, num_states=300)
     FiniteEnv(num_states=300, num_actions=2, dim=6)
