@@ -77,7 +77,7 @@ class Rollouts:
 
     @property
     def reached(self) -> Array:
-        """[episodes] bool: it reached the goal."""
+        """[episodes] Whether it reached the goal."""
         return self.status == 0
 
     @property
