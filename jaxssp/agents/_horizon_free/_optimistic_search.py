@@ -13,6 +13,7 @@ from jaxssp._core._tree import Scalar, pytree, select, take
 from jaxssp.agents._horizon_free._confidence_set import ConfidenceSet
 from jaxssp.agents.blocks import cholesky_and_inverse
 
+_LEAST_CENTRING_STEPS = 5
 _CENTRED = 0.01  # A step this short, where the set is a unit ball, ends the centring.
 _PUSH = 1.0
 _PENALTY = 4.0  # In the local frame, multipliers are near 1, so this penalty is exact.
@@ -52,6 +53,13 @@ class _Descent:
     offsets: Array  # [starts, d] From each start, in its own frame.
     adam: optax.OptState
     best: Candidate  # [starts]
+
+
+@pytree
+class _Centring:
+    weights: Array  # [d]
+    squared_move: Array  # [] Of the last step, in its frame.
+    steps: Array  # [] int32
 
 
 def _best(batch: Candidate) -> Candidate:
@@ -109,11 +117,16 @@ def _centre(omega: ConfidenceSet, start: Array) -> Array:
     """Gauss–Newton steps. Each frees only a few more states from the clipping at 0, so a deep
     problem needs about as many as it has levels, which are at most d."""
 
-    def step(last: tuple[Array, Array]) -> tuple[Array, Array]:
-        basis, move = _local_frame(omega, last[0])
-        return last[0] + matmul(basis.T, move), once(fold(jnp.add, move**2) < _CENTRED**2)
+    def step(last: _Centring) -> _Centring:
+        basis, move = _local_frame(omega, last.weights)
+        length = once(fold(jnp.add, move**2))
+        return _Centring(last.weights + matmul(basis.T, move), length, last.steps + 1)
 
-    return iterate(step, (start, jnp.bool_(False)), lambda last: last[1], 2 * len(start))[0]
+    def is_done(last: _Centring) -> Array:
+        return (last.steps >= _LEAST_CENTRING_STEPS) & (last.squared_move < _CENTRED**2)
+
+    first = varying(_Centring(start, jnp.zeros(()), jnp.int32(0)), omega)
+    return iterate(step, first, is_done, max(2 * len(start) - 1, _LEAST_CENTRING_STEPS)).weights
 
 
 def _unit(vectors: Array) -> Array:
