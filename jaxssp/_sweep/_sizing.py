@@ -159,13 +159,13 @@ def size(
         fitting = (room - fixed_bytes) / seed_bytes / (_GROWTH if can_grow(job, shapes) else 1)
         widest = _power_of_two_up_to(min(_widest(job, engine, on_cpu), fitting))
         lanes, places = num_lanes or num_seeds, threads * len(devices) * processes
-        if not on_cpu:
-            width = _even_share(lanes, places, widest)
-        elif engine == "fused":
+        if width_changes_bits(engine, devices[0]):
+            width = widest if may_gain_seeds else min(widest, _power_of_two_up_to(2 * lanes - 1))
+        elif on_cpu:
             share = min(lanes, max(-(-lanes // places), _FUSED_CPU_LANES))
             width = min(widest, _power_of_two_up_to(2 * share - 1))
         else:
-            width = widest if may_gain_seeds else min(widest, _power_of_two_up_to(2 * lanes - 1))
+            width = _even_share(lanes, places, widest)
     tile_bytes = width * seed_bytes + fixed_bytes
     if tile_bytes > room:
         remedy = "lower tile_width" if width > 1 else "use a shorter horizon or a smaller problem"
