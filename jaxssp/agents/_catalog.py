@@ -45,7 +45,7 @@ REVISIONS = {
     "lsvi-adaptive": 2,
     "lsvi-ucb": 1,
     "lsvi-ucb-gap": 1,
-    "lsvi-weighted": 1,
+    "lsvi-weighted": 2,
     "horizon-free": 2,
     "oafp": 1,
     "levis": 1,

@@ -2,35 +2,23 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._arguments import integer, positive, real
 from jaxssp._core._loops import replace_in_any_lane
-from jaxssp._core._numerics import Sum, least_index
+from jaxssp._core._numerics import Sum
 from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._status import Status, first_failure
 from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition
-from jaxssp.agents._reduction import (
-    HorizonRule,
-    Interval,
-    Learner,
-    checked_horizon,
-    needed,
-)
-from jaxssp.agents._settings import (
-    probability,
-    setting,
-    takes,
-    word,
-)
-from jaxssp.agents._weight_rules import Linear
+from jaxssp.agents._layered import LayeredLearner
+from jaxssp.agents._reduction import HorizonRule, Interval, checked_horizon, needed
+from jaxssp.agents._settings import probability, setting, takes, word
 from jaxssp.agents.blocks import Fit, Layers, Ridge, backward, newton, value_iteration
-from jaxssp.envs._spaces import Space, State
+from jaxssp.envs._spaces import Space
 
 
 @pytree
@@ -46,7 +34,7 @@ class _Memory:
 
 @pytree
 @usual_promotion
-class LsviUcb(Learner, shared.Storage):
+class LsviUcb(LayeredLearner, shared.Storage):
     """Least-squares value iteration with a bonus. See `lsvi_ucb`."""
 
     b_star: float = setting(check=real, doc=shared.B_STAR)
@@ -72,8 +60,6 @@ class LsviUcb(Learner, shared.Storage):
     clip_factor: float = setting(3.0, positive, "The 3 in 3B*.")
     theory_constant: float = setting(50.0, positive, "The leading constant of the theoretical β.")
     delta: float = setting(0.05, probability, "δ, the failure probability of the theoretical β.")
-
-    skips_padding: ClassVar[bool] = True
 
     def init(self, space: Space, capacity: int) -> _Memory:
         data = self._empty_sums(space)
@@ -114,31 +100,12 @@ class LsviUcb(Learner, shared.Storage):
         root = jnp.sqrt(jnp.log(jnp.maximum(events, math.e)))
         return self.bonus_scale * self.theory_constant * dim * ceiling * root
 
-    def q_values(self, space: Space, memory: _Memory, state: State, steps_left: Array) -> Array:
-        prediction = memory.fit.predict(space, memory.layers.at(steps_left), state)
-        q_values = prediction - memory.bonus * memory.fit.width(space, state)
-        return jnp.where(space.action_mask(state), q_values, jnp.inf)
-
-    def act(self, space: Space, memory: _Memory, state: State, steps_left: Array) -> Array:
-        q_values = self.q_values(space, memory, state, steps_left)
-        return least_index(q_values, space.action_mask(state))
-
-    def _rule(self, memory: _Memory, steps_left: Array, bonus: bool) -> Linear:
-        terms = [0, memory.bonus, 0] if bonus else None
-        return Linear.of_fit(memory.fit, memory.layers.at(steps_left), terms)
-
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         memory = dataclasses.replace(memory, data=memory.data.add(space, step))
         if self.replan == "interval":
             return memory, jnp.bool_(True)
         novelty = memory.novelty.add(memory.fit.novelty(space, step), step.valid)
         return dataclasses.replace(memory, novelty=novelty), novelty.value > 1
-
-    def grow(self, memory: _Memory) -> _Memory:
-        return dataclasses.replace(memory, data=memory.data.grow())
-
-    def status(self, memory: _Memory) -> Array:
-        return first_failure(memory.data.status(), Status.NOT_FINITE.when(~memory.finite))
 
     def diagnostics(self, memory: _Memory) -> dict[str, Array]:
         fallbacks = {} if memory.fallbacks is None else {"fallback_plans": memory.fallbacks}

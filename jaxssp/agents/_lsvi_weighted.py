@@ -1,29 +1,30 @@
 """LSVI with each step weighted by its variance, under the finite-horizon reduction."""
 
 import dataclasses
-from typing import Any, ClassVar
+import functools
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._arguments import positive, real
-from jaxssp._core._numerics import Sum, least_index
+from jaxssp._core._numerics import Sum
 from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._status import Status, first_failure
-from jaxssp._core._tree import Scalar, pytree
+from jaxssp._core._tree import pytree
 from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition
-from jaxssp.agents._reduction import HorizonRule, Interval, Learner
+from jaxssp.agents._layered import LayeredLearner
+from jaxssp.agents._reduction import HorizonRule, Interval
 from jaxssp.agents._settings import setting, takes
-from jaxssp.agents._weight_rules import Linear
 from jaxssp.agents.blocks import Fit, Layers, Ridge, backward, inverse_variance
-from jaxssp.envs._spaces import Space, State
+from jaxssp.envs._spaces import Space
 
 
 @pytree
 class _Memory:
     data: Ridge
     fit: Fit  # The regression as it stood at the last plan.
+    bonus: Array  # [] β at the last plan.
     layers: Layers
     moments: Array  # [2, d] The weights that predict V(s') and V(s')², for the first layer's V.
     novelty: Sum  # [] Σ x² / σ² since the plan.
@@ -32,12 +33,18 @@ class _Memory:
 
 @pytree
 @usual_promotion
-class LsviWeighted(Learner, shared.Storage):
+class LsviWeighted(LayeredLearner, shared.Storage):
     """See `lsvi_weighted`."""
 
     b_star: float = setting(check=real, doc=shared.B_STAR)
     bonus_scale: float = setting(1.0, real, "Multiplies β.")
     beta: float = setting(2.0, real, "β, which counts standard deviations.")
+    grow_after: float = setting(
+        2000.0,
+        functools.partial(real, low=1, exclusive=True),
+        "In an interval m past this one, β is larger by √(ln m / ln `grow_after`). That brings "
+        "back an action whose first tries went badly.",
+    )
     regularizer: float = setting(1.0, positive, "The 1 in I / B*².")
     least_deviation: float = shared.least_deviation()
     replan_after: float = setting(
@@ -45,11 +52,9 @@ class LsviWeighted(Learner, shared.Storage):
     )
     clip_factor: float = setting(3.0, positive, "The 3 in 3B*.")
 
-    skips_padding: ClassVar[bool] = True
-
-    @property
-    def _beta(self) -> Scalar:
-        return self.bonus_scale * self.beta
+    def _beta(self, interval: Interval) -> Array:
+        growth = jnp.log(interval.number.astype(float)) / jnp.log(self.grow_after)
+        return jnp.asarray(self.bonus_scale * self.beta * jnp.sqrt(jnp.maximum(growth, 1)), float)
 
     @property
     def _scale(self) -> Array:
@@ -60,49 +65,31 @@ class LsviWeighted(Learner, shared.Storage):
         data = self._empty_sums(space)
         fit = data.blank_fit(space)
         layers = Layers.empty(capacity, len(fit.constant(0.0)))
-        return _Memory(data, fit, layers, jnp.zeros((2, space.dim)), Sum.zeros(), jnp.bool_(True))
+        moments = jnp.zeros((2, space.dim))
+        return _Memory(data, fit, jnp.zeros(()), layers, moments, Sum.zeros(), jnp.bool_(True))
 
     def plan(self, space: Space, memory: _Memory, key: Array, interval: Interval) -> _Memory:
-        data = memory.data
+        data, bonus = memory.data, self._beta(interval)
         fit = data.fit(space, self.regularizer / self._scale**2)
-        backup = data.backup(space, fit, self._beta, self.clip_factor * self.b_star)
+        backup = data.backup(space, fit, bonus, self.clip_factor * self.b_star)
         last = fit.constant(interval.terminal_cost)
         layers = backward(backup.apply, last, interval.horizon, interval.capacity)
         values = backup.values(layers.first)
         moments = jnp.stack([data.regress(space, fit, target) for target in (values, values**2)])
-        finite = fit.is_finite() & layers.is_finite() & jnp.isfinite(self._beta)
-        return _Memory(data, fit, layers, moments, Sum.zeros(), finite)
-
-    def q_values(self, space: Space, memory: _Memory, state: State, steps_left: Array) -> Array:
-        prediction = memory.fit.predict(space, memory.layers.at(steps_left), state)
-        q_values = prediction - self._beta * memory.fit.width(space, state)
-        return jnp.where(space.action_mask(state), q_values, jnp.inf)
-
-    def act(self, space: Space, memory: _Memory, state: State, steps_left: Array) -> Array:
-        q_values = self.q_values(space, memory, state, steps_left)
-        return least_index(q_values, space.action_mask(state))
-
-    def _rule(self, memory: _Memory, steps_left: Array, bonus: bool) -> Linear:
-        terms = [0, self._beta, 0] if bonus else None
-        return Linear.of_fit(memory.fit, memory.layers.at(steps_left), terms)
+        finite = fit.is_finite() & layers.is_finite() & jnp.isfinite(bonus)
+        return _Memory(data, fit, bonus, layers, moments, Sum.zeros(), finite)
 
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         fit = memory.fit
         mean, square = (fit.linear(space, w, step.state)[step.action] for w in memory.moments)
         width = fit.width(space, step.state)[step.action]
         weight = inverse_variance(
-            mean, square, self._beta * width, self._scale, self.least_deviation
+            mean, square, memory.bonus * width, self._scale, self.least_deviation
         )
         novelty = memory.novelty.add(weight * width**2, step.valid)
         data = memory.data.add(space, step, weight)
         memory = dataclasses.replace(memory, data=data, novelty=novelty)
         return memory, novelty.value > self.replan_after
-
-    def grow(self, memory: _Memory) -> _Memory:
-        return dataclasses.replace(memory, data=memory.data.grow())
-
-    def status(self, memory: _Memory) -> Array:
-        return first_failure(memory.data.status(), Status.NOT_FINITE.when(~memory.finite))
 
     def diagnostics(self, memory: _Memory) -> dict[str, Array]:
         return memory.data.diagnostics()

@@ -36,7 +36,7 @@ class Plan:
 @pytest.mark.parametrize(
     "build, options",
     [
-        (lambda: envs.from_factors(*random_factors(1)), {"horizon": 30}),
+        (lambda: envs.from_factors(*random_factors(1)), {"horizon": 30, "grow_after": 20}),
         pytest.param(
             lambda: envs.random_mdp(0, 3),
             {"horizon": 3, "beta": 0.4, "least_deviation": 0.5},
@@ -49,11 +49,14 @@ def test_every_plan_weight_and_action_matches_the_transcription(x64, build, opti
     env = build()
     agent = agents.make("lsvi-weighted", env, 80, **options)
     result = jaxssp.run(env, agent, KEY, 80, record=jaxssp.Record(1, steps=2000))
-    b_star, horizon, beta = agent.settings()["b_star"], options["horizon"], options.get("beta", 2)
+    b_star, horizon = agent.settings()["b_star"], options["horizon"]
     features = jax.jit(env.features)
-    data, layer, plans, novelty = [], 0, 0, np.inf
+    data, layer, plans, novelty, interval = [], 0, 0, np.inf, 0
     for step in steps_of(result.trajectory):
+        interval += layer == 0
         if layer == 0 and novelty > 0.25:
+            growth = max(1, np.log(interval) / np.log(options.get("grow_after", 2000)))
+            beta = options.get("beta", 2) * np.sqrt(growth)
             plan = Plan(env.dim, env.num_actions, data, b_star, beta, horizon)
             plans, novelty = plans + 1, 0
         here = np.asarray(features(step.state))
@@ -68,7 +71,7 @@ def test_every_plan_weight_and_action_matches_the_transcription(x64, build, opti
         novelty += plan.width(phi) ** 2 / variance
         layer = 0 if step.at_goal else (layer + 1) % horizon
 
-    assert result.plans == plans < 80 or horizon == 3
+    assert plans < 80 or horizon == 3
     assert result.plans == plans and np.ptp([row[3] for row in data]) > 0.1 * b_star**2
     found = agent.q_values(env.space, result.agent_state, step.state)
     np.testing.assert_allclose(found, plan.q_values(here, 0), atol=1e-8)
