@@ -1,19 +1,27 @@
 """Put each regret bound to an experiment that could fail, and write figures and a table."""
 
+import functools
+import multiprocessing
+import os
 import sys
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import tyro
 from matplotlib.figure import Figure
 from studies import (
     adaptive,
+    causes,
     constants,
     control,
+    depth,
     frozen,
     horizon,
     logarithmic,
+    mixtures,
+    optimism,
     published,
     reduction,
     sizes,
@@ -21,25 +29,42 @@ from studies import (
 )
 from studies.tools import Budget, as_markdown
 
-STUDIES = {
-    "square-root": square_root.study,
-    "logarithmic": logarithmic.study,
-    "horizon": horizon.study,
-    "sizes": sizes.study,
-    "reduction": reduction.study,
-    "constants": constants.study,
-    "adaptive": adaptive.study,
-    "control": control.benchmark,
+STUDIES = {  # The longest come first, so that the processes end together.
     "held-out": control.held_out,
+    "square-root": square_root.study,
+    "sizes": sizes.study,
+    "depth": depth.study,
+    "causes": causes.study,
+    "control": control.benchmark,
+    "horizon": horizon.study,
+    "adaptive": adaptive.study,
+    "logarithmic": logarithmic.study,
+    "optimism": optimism.study,
     "frozen": frozen.study,
+    "constants": constants.study,
     "published": published.study,
+    "mixtures": mixtures.study,
+    "reduction": reduction.study,
 }
+
+
+def run(name: str, out: Path, quick: bool) -> str:
+    """Write one study's figure, and return its findings."""
+    warnings.simplefilter("error", RuntimeWarning)  # A failed seed ends the script.
+    started, figure = time.perf_counter(), Figure((13, 4.8), layout="constrained")
+    table = f"## {name}\n\n{as_markdown(STUDIES[name](figure, Budget(quick)))}\n"
+    if quick:
+        figure.suptitle("Quick mode: too small to show anything")
+    figure.savefig(out / f"{name}.png", dpi=100)
+    print(f"{table}\n{time.perf_counter() - started:.0f} s\n", flush=True)
+    return table
 
 
 def main(
     studies: tyro.conf.Positional[tuple[str, ...]] = tuple(STUDIES),
     out: Path = Path("out/reproduce"),
     quick: bool = False,
+    jobs: int = 2,
 ) -> None:
     """Write OUT/STUDY.png for each study, and their findings as OUT/findings.md.
 
@@ -47,20 +72,17 @@ def main(
         studies: The studies to run.
         out: The folder to write to.
         quick: Use few seeds and episodes. It tests the script, and is evidence of nothing.
+        jobs: The studies to run at once. Compiling keeps only one core busy.
     """
     if unknown := set(studies) - set(STUDIES):
         sys.exit(f"unknown studies {sorted(unknown)}; choose from {', '.join(STUDIES)}")
-    warnings.simplefilter("error", RuntimeWarning)  # A failed seed ends the script.
     out.mkdir(parents=True, exist_ok=True)
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The jobs share a GPU.
     tables = []
-    for name in studies:
-        started, figure = time.perf_counter(), Figure((13, 4.8), layout="constrained")
-        tables.append(f"## {name}\n\n{as_markdown(STUDIES[name](figure, Budget(quick)))}\n")
-        if quick:
-            figure.suptitle("Quick mode: too small to show anything")
-        figure.savefig(out / f"{name}.png", dpi=100)
-        (out / "findings.md").write_text("\n".join(tables), encoding="utf-8")
-        print(f"{tables[-1]}\n{time.perf_counter() - started:.0f} s\n", flush=True)
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        for table in pool.map(functools.partial(run, out=out, quick=quick), studies):
+            tables.append(table)
+            (out / "findings.md").write_text("\n".join(tables), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import jaxssp
-from jaxssp import agents, envs
+from jaxssp import envs
 from studies import tools
 from studies.tools import Budget, Finding
 
@@ -31,30 +32,35 @@ PROBLEMS: dict[str, tuple[Callable[[], envs.Env], int, int]] = {
     "navigation": (envs.navigation, 1000, 8),
 }
 AGENTS: dict[str, Any] = {"lsvi-adaptive": {}, "lsvi-ucb": {"replan": "doubling"}, "sarsa": {}}
+TAILS: dict[str, tuple[str, dict[str, Any]]] = {
+    "lsvi-adaptive, noise_factor 0.5": ("lsvi-adaptive", {"noise_factor": 0.5}),
+    "lsvi-adaptive": ("lsvi-adaptive", {}),
+    "lsvi-weighted": ("lsvi-weighted", {}),
+}
+TAIL_SEEDS = 512
 
 
 def study(figure: Figure, budget: Budget) -> list[Finding]:
     figure.set_size_inches(6.5, 4.8)
-    tails = figure.subplots()
     findings = []
-
-    def sweep(env: envs.Env, name: str, seeds: int, episodes: int, **options: Any) -> Any:
-        seeds, episodes = budget.seeds if budget.quick else seeds, budget.episodes(episodes)
-        agent = agents.make(name, env, episodes, **options)
-        return jaxssp.sweep(env, agent, seeds, episodes, record=20, progress=False)
-
-    def report(label: str, finals: np.ndarray) -> None:
-        findings.append(Finding(label, f"worst seed {finals.max():,.0f}", *tools.bootstrap(finals)))
-
-    for label in budget.values(list(PROBLEMS)):
+    for label in budget.values(list(PROBLEMS), 1):
         build, episodes, seeds = PROBLEMS[label]
+        env, some = build(), budget.with_seeds(seeds)
         for name, options in AGENTS.items():
-            result = sweep(build(), name, seeds, episodes, **options)
-            report(f"{label}, K = {episodes:,}, `{name}`", result.pseudo_regret[:, -1])
-    for factor in 0.5, 0.7:
-        result = sweep(envs.lower_bound(3), "lsvi-adaptive", 512, 32_000, noise_factor=factor)
-        report(f"lower-bound, K = 32,000, factor {factor}", finals := result.pseudo_regret[:, -1])
-        ranks = np.arange(1, len(finals) + 1)
-        tails.plot(ranks, np.sort(finals)[::-1], label=f"noise_factor {factor}")
-    tools.finish(tails, "lower-bound, K = 32,000", "seeds, from the worst", "pseudo-regret")
+            (finals,) = tools.regret(env, name, [budget.episodes(episodes)], some, **options)
+            findings.append(tools.with_worst(f"{label}, K = {episodes:,}, `{name}`", finals))
+    return findings + tails(figure.subplots(), budget.with_seeds(TAIL_SEEDS))
+
+
+def tails(ax: Axes, budget: Budget) -> list[Finding]:
+    """A seed is lost if it plays a wrong action about once an episode, over the second half."""
+    env, episodes, findings = envs.lower_bound(3), budget.episodes(32_000), []
+    solution = jaxssp.solve(env)
+    for label, (name, options) in budget.agents(TAILS):
+        half, finals = tools.regret(env, name, [episodes // 2, episodes], budget, **options)
+        lost = (finals - half > solution.gap_min * episodes / 2).sum()
+        note = f"{lost} of {len(finals)} lost; "
+        findings.append(tools.with_worst(f"lower-bound, K = {episodes:,}, {label}", finals, note))
+        ax.plot(np.arange(1, len(finals) + 1), np.sort(finals)[::-1], label=label)
+    tools.finish(ax, f"lower-bound, K = {episodes:,}", "seeds, from the worst", "pseudo-regret")
     return findings

@@ -1,7 +1,6 @@
 """What do the practical constants give up in optimism, and what do they gain in regret?
 
-A plan is optimistic if its value at the start state is at most V* there. That is the property
-that every proof rests on. The plans that are judged are those that open an episode.
+The plans that are judged are those that open an episode.
 
 Each seed has a problem of its own. An agent that never learns keeps to one policy, and on a single
 problem that policy may happen to be the best.
@@ -13,8 +12,8 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxssp import agents, envs
-from studies import tools
+from jaxssp import agents, envs, probes
+from studies import optimism, tools
 from studies.tools import Budget, Finding
 
 SCALES = [4.0**n for n in range(-3, 5)]
@@ -22,10 +21,9 @@ SCALES = [4.0**n for n in range(-3, 5)]
 
 def read(env: Any, agent: agents.Agent, result: Any) -> Any:
     """Whether the next episode's plan is optimistic, and the regret so far."""
-    start = result.state.env_state
-    memory = agent.plan(env.space, result.agent_state, jax.random.key(0), start)
-    value = agent.q_values(env.space, memory, start).min()
-    return value <= env.reference.initial_value, result.pseudo_regret[-1]
+    key = jax.random.key(0)
+    memory = agent.plan(env.space, result.agent_state, key, result.state.env_state)
+    return probes.optimism(env, agent, memory, key), result.pseudo_regret[-1]
 
 
 def study(figure: Figure, budget: Budget) -> list[Finding]:
@@ -34,32 +32,30 @@ def study(figure: Figure, budget: Budget) -> list[Finding]:
     env, points = envs.stack(problems), np.arange(1, episodes + 1)
     control = np.mean([tools.cheapest_regret(problem) for problem in problems])
 
-    def measure(name: str, **options: Any) -> tuple[np.ndarray, np.ndarray]:
+    findings = []
+
+    def measure(label: str, name: str, **options: Any) -> tuple[np.ndarray, np.ndarray]:
         """[seeds] The percentage of optimistic plans, and [episodes, seeds] the regret."""
         agent = agents.make(name, env, episodes, **options)
-        optimistic, regret = tools.watch(env, agent, read, episodes, 1, budget)
-        return 100 * optimistic.mean(axis=0), regret
+        probed, regret = tools.watch(env, agent, read, episodes, 1, budget)
+        note = optimism.summary(probed["at_start"].T, probed["everywhere"].T)
+        findings.append(tools.with_worst(f"Regret, `{name}`, {label}", regret[-1], f"{note}; "))
+        return 100 * probed["at_start"].mean(axis=0), regret
 
-    findings = []
-    for name in budget.values(["lsvi-ucb", "oafp", "horizon-free"]):
-        for confidence, expected in ("theory", "100"), ("practical", "no guarantee"):
-            share, regret = measure(name, confidence=confidence)
+    for name in budget.values(["lsvi-ucb", "oafp", "horizon-free"], 1):
+        for confidence in "theory", "practical":
+            _, regret = measure(confidence, name, confidence=confidence)
             style = {"ls": ":" if confidence == "theory" else "-", "marker": None}
             tools.draw(over_time, points, tools.bootstrap(regret), f"{name}, {confidence}", **style)
-            who = f"`{name}`, {confidence}"
-            findings += [
-                Finding(f"Optimistic plans (%), {who}", expected, *tools.bootstrap(share)),
-                Finding(f"Regret, {who}", "", *tools.bootstrap(regret[-1])),
-            ]
     tools.draw_control(over_time, points, control * points)
     tools.finish(over_time, f"{len(problems)} detour problems", "episodes K", "pseudo-regret")
 
     scales = budget.values(SCALES)
-    runs = [measure("lsvi-ucb", bonus_scale=scale) for scale in scales]
+    runs = [measure(f"× {scale:g}", "lsvi-ucb", bonus_scale=scale) for scale in scales]
     tools.draw(shares, scales, tools.bootstrap(np.array([s for s, _ in runs])), "lsvi-ucb")
     tools.draw(regrets, scales, tools.bootstrap(np.array([r[-1] for _, r in runs])), "lsvi-ucb")
     tools.draw_control(regrets, scales, control * episodes)
     title = f"K = {episodes:,}; the default is 1"
     tools.finish(shares, title, "β / B*", "optimistic plans (%)", yscale="linear")
     tools.finish(regrets, title, "β / B*", "pseudo-regret")
-    return findings[::2] + findings[1::2]
+    return findings

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 
 import jaxssp
@@ -11,16 +10,19 @@ from studies import tools
 from studies.tools import Budget, Finding
 
 SLOWNESS = [1, 4, 32]
+_BLUES = {"1": "#08306b", "1/4": "#2171b5", "1/16": "#6baed6", "1/64": "#b0cfe6"}
 AGENTS: dict[str, tuple[str, dict[str, Any]]] = {
     "horizon-free": ("horizon-free", {}),
     **{
         f"lsvi-ucb × {label}": ("lsvi-ucb", {"bonus_scale": scale, "replan": "doubling"})
-        for label, scale in {"1": 1, "1/4": 1 / 4, "1/16": 1 / 16, "1/64": 1 / 64}.items()
+        for label, scale in zip(_BLUES, (1, 1 / 4, 1 / 16, 1 / 64), strict=True)
     },
     "lsvi-adaptive": ("lsvi-adaptive", {}),
     "lsvi-weighted": ("lsvi-weighted", {}),
+    "levis": ("levis", {}),
+    "levis weighted": ("levis", {"weighting": "variance"}),
 }
-_BLUES = "#08306b", "#2171b5", "#6baed6", "#b0cfe6"
+TAIL_SEEDS = 1024
 
 
 def study(figure: Figure, budget: Budget) -> list[Finding]:
@@ -30,21 +32,20 @@ def study(figure: Figure, budget: Budget) -> list[Finding]:
     detours = [envs.detour(0, slowness=s) for s in slowness]
     t_stars, detour_t_stars = ([jaxssp.solve(env).t_star for env in p] for p in (hard, detours))
 
-    def finals(problems: list[Any], episodes: int, name: str, options: Any) -> np.ndarray:
-        """[problems, seeds]"""
-        return np.array([tools.regret(p, name, [episodes], budget, **options)[0] for p in problems])
-
     findings = []
-    for (label, agent), colour in zip(AGENTS.items(), [None, *_BLUES, None, None], strict=True):
-        samples, on_detour = finals(hard, long, *agent), finals(detours, short, *agent)
-        style = {"color": colour} if colour else {}
+    for label, (name, options) in budget.agents(AGENTS):
+        style = {"color": _BLUES[label.split()[-1]]} if name == "lsvi-ucb" else {}
+        samples = tools.finals(hard, name, long, budget, **options)
         tools.draw(means, t_stars, tools.bootstrap(samples), label, **style)
         tools.draw(worsts, t_stars, (samples.max(axis=1),) * 3, label, **style)
-        tools.draw(easy, detour_t_stars, tools.bootstrap(on_detour), label, **style)
-        places = {f"T\\* = {t_stars[i]:.3g}": seeds for i, seeds in enumerate(samples)}
-        for place, seeds in (places | {"detour": on_detour[-1]}).items():
-            worst = f"worst seed {seeds.max():,.0f}"
-            findings.append(Finding(f"`{label}`, {place}", worst, *tools.bootstrap(seeds)))
+        for t_star, seeds in zip(t_stars, samples, strict=True):
+            findings.append(tools.with_worst(f"`{label}`, T\\* = {t_star:.3g}", seeds))
+        if name != "levis":  # `detour` is no mixture.
+            samples = tools.finals(detours, name, short, budget, **options)
+            tools.draw(easy, detour_t_stars, tools.bootstrap(samples), label, **style)
+            findings.append(tools.with_worst(f"`{label}`, detour", samples[-1]))
+    tails = tools.finals(hard, "lsvi-weighted", long, budget.with_seeds(TAIL_SEEDS))
+    findings.append(tools.with_worst(f"`lsvi-weighted`, all {tails.size:,} runs", tails.ravel()))
 
     tools.draw_control(means, t_stars, [tools.cheapest_regret(env) * long for env in hard])
     tools.finish(means, f"lower-bound, K = {long:,}: the mean", "T*", "pseudo-regret")

@@ -21,7 +21,7 @@ def read(env: envs.Env, agent: agents.Agent, result: jaxssp.Result) -> Any:
 
 def study(figure: Figure, budget: Budget) -> list[Finding]:
     over_time, over_horizon, regrets = figure.subplots(1, 3)
-    env, leg = envs.detour(3, slowness=4), budget.episodes(6400) // STOPS
+    env, leg = envs.detour(3, slowness=4), budget.episodes(3200) // STOPS
     points, t_star = leg * np.arange(1, STOPS + 1), jaxssp.solve(env).t_star
     default = agents.make("lsvi-ucb", env, points[-1])
     horizons = [math.ceil(multiple * t_star) for multiple in budget.values(MULTIPLES)]

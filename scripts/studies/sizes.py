@@ -15,6 +15,7 @@ SHARES = [0.4, 0.2, 0.1, 0.05, 0.025]  # Δ B*
 DIMS, B_STARS, STATES = [3, 4, 6, 8], [2, 4, 8, 16], [4, 8, 16, 32]
 LINEAR: dict[str, dict[str, Any]] = {
     "lsvi-ucb": {},
+    "lsvi-weighted": {},
     "oafp": {},
     "horizon-free": {"replan": "doubling"},
 }
@@ -45,9 +46,7 @@ def worst_case(
         [envs.lower_bound(dim=dim, b_star=b_star, delta=share / b_star) for dim, b_star in shapes]
         for share in budget.values(SHARES)
     ]
-    samples = np.array(
-        [[tools.regret(env, "lsvi-ucb", [episodes], budget)[0] for env in row] for row in problems]
-    )
+    samples = np.array([tools.finals(row, "lsvi-ucb", episodes, budget) for row in problems])
     tools.draw(ax, values, tools.bootstrap(samples, tools.worst), "lsvi-ucb")
     tools.draw_control(ax, values, [tools.cheapest_regret(env) * episodes for env in problems[0]])
     tools.draw_guide(ax, values, np.prod(shapes, axis=1) * episodes**0.5, "d B* √K")
@@ -60,9 +59,9 @@ def worst_case(
 def against_states(ax: Axes, budget: Budget) -> list[Finding]:
     episodes, states, findings = budget.episodes(4000), budget.values(STATES), []
     problems = [envs.detour(0, num_states) for num_states in states]
-    for name, options in (LINEAR | TABULAR).items():
-        runs = [tools.regret(env, name, [episodes], budget, **options)[0] for env in problems]
-        samples, expected = np.array(runs), "0" if name in LINEAR else "above 0"
+    for name, options in budget.agents(LINEAR | TABULAR):
+        samples = tools.finals(problems, name, episodes, budget, **options)
+        expected = "0" if name in LINEAR else "above 0"
         tools.draw(ax, states, tools.bootstrap(samples), name)
         slope = tools.bootstrap(samples, tools.slope(states))
         findings.append(Finding(f"Slope in S, `{name}`", expected, *slope))

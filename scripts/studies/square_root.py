@@ -19,6 +19,9 @@ DELTAS = [1 / n for n in (8, 12, 24, 48, 96, 192, 384)]
 PANELS: dict[int, dict[str, tuple[str, dict[str, Any], str]]] = {
     5: {
         "lsvi-ucb": ("lsvi-ucb", {}, "0.5"),
+        "levis": ("levis", {}, "0.5"),
+        "levis weighted": ("levis", {"weighting": "variance"}, "0.5"),
+        "lsvi-weighted": ("lsvi-weighted", {}, "no bound"),
         "oafp": ("oafp", {}, "at most 0.83"),
         "uniform": ("uniform", {}, "1"),
     },
@@ -34,7 +37,7 @@ def study(figure: Figure, budget: Budget) -> list[Finding]:
     findings = []
     for ax, (dim, contenders) in zip(figure.subplots(1, 2), PANELS.items(), strict=True):
         problems = [envs.lower_bound(dim=dim, delta=delta) for delta in budget.values(DELTAS)]
-        for label, (name, options, expected) in contenders.items():
+        for label, (name, options, expected) in budget.agents(contenders):
             samples = np.array([tools.regret(p, name, points, budget, **options) for p in problems])
             tools.draw(ax, points, tools.bootstrap(samples, tools.worst), label)
             slope = tools.bootstrap(samples, tools.slope(points, tools.worst))

@@ -5,7 +5,7 @@ An array of samples has its seeds on the last axis.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -30,12 +30,16 @@ _COLOURS = {
     "horizon-free": "tab:green",
     "oafp": "tab:orange",
     "oafp grid": "tab:red",
-    "ucbvi": "tab:purple",
+    "levis": "tab:cyan",
+    "levis weighted": "teal",
+    "lsvi-ucb × 2": "navy",
+    "horizon-free × 1/2": "yellowgreen",
+    "ucbvi": "gold",
     "eb-ssp": "tab:brown",
     "psrl": "tab:pink",
-    "sarsa": "tab:blue",
+    "sarsa": "dimgray",
     "q-learning": "tab:olive",
-    "uniform": "tab:gray",
+    "uniform": "silver",
 }
 
 
@@ -44,16 +48,24 @@ class Budget:
     """How large the experiments are."""
 
     quick: bool
+    full_seeds: int = 128
 
     @property
     def seeds(self) -> int:
-        return 4 if self.quick else 128
+        return 4 if self.quick else self.full_seeds
+
+    def with_seeds(self, seeds: int) -> "Budget":
+        return dataclasses.replace(self, full_seeds=seeds)
 
     def episodes(self, full: int) -> int:
         return 64 if self.quick else full
 
-    def values(self, full: Sequence[T]) -> list[T]:
-        return list(full[:2] if self.quick else full)
+    def values(self, full: Sequence[T], when_quick: int = 2) -> list[T]:
+        return list(full[:when_quick] if self.quick else full)
+
+    def agents(self, full: Mapping[str, T]) -> list[tuple[str, T]]:
+        """The items of a table of agents. Each is compiled apart, so a quick run takes two."""
+        return self.values(list(full.items()))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +90,13 @@ def regret(
     agent = agents.make(name, env, points[-1], **options)
     result = jaxssp.sweep(env, agent, budget.seeds, points[-1], record=points, progress=False)
     return result.pseudo_regret.T.astype(float)
+
+
+def finals(
+    problems: Iterable[envs.Env], name: str, episodes: int, budget: Budget, **options: Any
+) -> np.ndarray:
+    """[problems, seeds] The pseudo-regret after `episodes`."""
+    return np.array([regret(env, name, [episodes], budget, **options)[0] for env in problems])
 
 
 def cheapest_regret(env: envs.FiniteEnv) -> float:
@@ -134,6 +153,11 @@ def bootstrap(samples: np.ndarray, statistic: Statistic = lambda mean: mean) -> 
     weights = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), _RESAMPLES)
     draws = [statistic(samples @ weight / seeds) for weight in weights]
     return statistic(samples.mean(axis=-1)), *np.quantile(draws, [0.025, 0.975], axis=0)
+
+
+def with_worst(quantity: str, samples: np.ndarray, note: str = "") -> Finding:
+    """The mean of `samples` [seeds], and the worst of them."""
+    return Finding(quantity, f"{note}worst seed {samples.max():,.0f}", *bootstrap(samples))
 
 
 def worst(means: np.ndarray) -> np.ndarray:

@@ -292,3 +292,21 @@ def test_on_a_deep_problem_the_search_finds_the_set_and_b_does_not_run_away():
     result = jaxssp.sweep(env, agents.make("horizon-free", env), 4, 300, record=1)
     assert (result.diagnostics["final_bound"] <= 2 * jaxssp.solve(env).b_star).all()
     assert result.diagnostics["infeasible_plans"].max() < 5 and result.pseudo_regret.max() < 2000
+
+
+def test_a_small_first_bound_narrows_the_set_and_leaves_its_radius(env):
+    agent = agents.horizon_free(first_bound=0.125)
+    memory = agent.init(env.space)
+    omega = set_of(agent, env, memory, memory.bound)
+    assert omega.bound == 0.125 and omega.radius == pytest.approx(3 * np.sqrt(env.dim))
+
+
+@pytest.mark.slow
+def test_where_b_star_is_small_a_small_first_bound_halves_the_regret():
+    env = envs.chain(length=4)  # B* is 0.28, and giving up costs 1.
+    usual, small = (
+        jaxssp.sweep(env, agents.make("horizon-free", env, first_bound=share), 4, 300, record=1)
+        for share in (1, 1 / 16)
+    )
+    assert small.pseudo_regret.mean() < usual.pseudo_regret.mean() / 2
+    assert np.isin(small.diagnostics["final_bound"], [0.25, 0.5]).all()

@@ -113,8 +113,14 @@ class HorizonFree(Agent):
         optional(functools.partial(real, low=1, exclusive=True)),
         "The growth of Φ(u) = 1 + Σ x φᵀu that counts as doubling.",
     )
+    first_bound: float = setting(
+        1.0,
+        positive,
+        "B at first, as a share of `cost_scale`. The set's width follows B, so lower it where B* "
+        "is far below the largest cost. It must still cover any noise in the costs.",
+    )
     radius: float = setting(
-        3.0, positive, "The set lies in the ball of radius `radius` · √d B.", static=True
+        3.0, positive, "The set lies in the ball of radius `radius` · √d max(B, 1).", static=True
     )
     max_pairs: int = setting(
         32, integer, "The most pairs that lend the set a direction Λ⁻¹φ(s, a).", static=True
@@ -169,7 +175,7 @@ class HorizonFree(Agent):
         return _Memory(
             history=history,
             weights=jnp.zeros(space.dim),
-            bound=jnp.ones(()),
+            bound=jnp.asarray(self.first_bound, float),
             directions=jnp.zeros((space.dim, count)),
             capacity=Sum.zeros(count),
             cause=zero,
@@ -226,7 +232,8 @@ class HorizonFree(Agent):
             epsilon = self.epsilon_scale / (150.0 * dim**3)
             events = 48 * dim * bound * (omega.steps + 1) / (epsilon * self.delta)
             iota = 2**11 * dim * jnp.log(events)
-        return omega.sized(bound, self.bonus_scale * iota, self.radius * math.sqrt(dim) * bound)
+        radius = self.radius * math.sqrt(dim) * jnp.maximum(bound, 1)  # Q* holds a step's cost.
+        return omega.sized(bound, self.bonus_scale * iota, radius)
 
     def _search(
         self, omega: ConfidenceSet, here: Actions, previous: Array, steps: Scalar

@@ -82,13 +82,14 @@ def net_side(dim: int, radius: float, resolution: float) -> int:
 
 
 def grid_search(omega: ConfidenceSet, here: Actions, resolution: float, side: int) -> Candidate:
-    """Try every point of a cubic net with `side` points an axis, `resolution`·B apart."""
+    """Try every point of a cubic net with `side` points an axis, `resolution`·max(B, 1) apart."""
+    spacing = resolution * jnp.maximum(omega.bound, 1)
     shape = (side,) * omega.directions.shape[1]
 
     def block(number: Array, best: Candidate) -> Candidate:
         indices = jnp.minimum(number * _NET_BLOCK + jnp.arange(_NET_BLOCK), math.prod(shape) - 1)
         offsets = jnp.stack(jnp.unravel_index(indices, shape), axis=1) - side // 2
-        found = _best(_judge(omega, here, offsets * (resolution * omega.bound)))
+        found = _best(_judge(omega, here, offsets * spacing))
         return select(found.beats(best), found, best)
 
     nothing = Candidate(jnp.zeros(len(shape)), jnp.array(jnp.inf, float), jnp.array(jnp.inf, float))

@@ -35,7 +35,8 @@ def hidden_chain(
         length: The number of levels.
         num_states: From `length` to 2²⁰.
         slowness: It divides the costs, the chances of leaving a level, and those of acting as the
-            one below. T* grows in proportion to it, while B* stays nearly the same.
+            one below. T* grows in proportion to it, while B* stays nearly the same. From about
+            16, a fall of two levels is so rare that runs warn of the sampler's resolution.
         unevenness: Each action of each level is slower again, by its own factor from 1 to this.
             That divides its variance of V*(s') by about as much.
 
