@@ -31,20 +31,20 @@ from studies.tools import Budget, as_markdown
 
 STUDIES = {  # The longest come first, so that the processes end together.
     "held-out": control.held_out,
-    "square-root": square_root.study,
-    "sizes": sizes.study,
-    "depth": depth.study,
-    "causes": causes.study,
-    "control": control.benchmark,
     "horizon": horizon.study,
-    "adaptive": adaptive.study,
-    "logarithmic": logarithmic.study,
     "optimism": optimism.study,
+    "square-root": square_root.study,
+    "control": control.benchmark,
+    "causes": causes.study,
     "frozen": frozen.study,
+    "adaptive": adaptive.study,
+    "depth": depth.study,
+    "sizes": sizes.study,
     "constants": constants.study,
     "published": published.study,
     "mixtures": mixtures.study,
     "reduction": reduction.study,
+    "logarithmic": logarithmic.study,
 }
 
 

@@ -38,7 +38,7 @@ class LsviWeighted(LayeredLearner, shared.Storage):
 
     b_star: float = setting(check=real, doc=shared.B_STAR)
     bonus_scale: float = setting(1.0, real, "Multiplies β.")
-    beta: float = setting(2.0, real, "β, which counts standard deviations.")
+    beta: float = setting(2.0, real, "β at first. It counts standard deviations.")
     grow_after: float = setting(
         2000.0,
         functools.partial(real, low=1, exclusive=True),

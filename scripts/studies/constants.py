@@ -16,7 +16,8 @@ from jaxssp import agents, envs, probes
 from studies import optimism, tools
 from studies.tools import Budget, Finding
 
-SCALES = [4.0**n for n in range(-3, 5)]
+SEEDS = 64
+SCALES = [4.0**n for n in range(-3, 3)]
 
 
 def read(env: Any, agent: agents.Agent, result: Any) -> Any:
@@ -27,6 +28,7 @@ def read(env: Any, agent: agents.Agent, result: Any) -> Any:
 
 
 def study(figure: Figure, budget: Budget) -> list[Finding]:
+    budget = budget.with_seeds(SEEDS)
     over_time, shares, regrets = figure.subplots(1, 3)
     problems, episodes = [envs.detour(seed) for seed in range(budget.seeds)], budget.episodes(400)
     env, points = envs.stack(problems), np.arange(1, episodes + 1)

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -38,7 +37,7 @@ def study(figure: Figure, budget: Budget) -> list[Finding]:
 
 def against_episodes(ax: Axes, budget: Budget) -> list[Finding]:
     env, findings = envs.hidden_chain(), []
-    points = [budget.episodes(8000) // 2**n for n in range(6, -1, -1)]
+    points = [budget.episodes(4000) // 2**n for n in range(6, -1, -1)]
     for name, options in budget.agents({**LINEAR, "sarsa": {}, "uniform": {}}):
         samples = tools.regret(env, name, points, budget, **options)
         tools.draw(ax, points, tools.bootstrap(samples), name)
@@ -47,7 +46,6 @@ def against_episodes(ax: Axes, budget: Budget) -> list[Finding]:
             tools.with_worst(f"Regret at K = {points[-1]:,}, `{name}`", samples[-1]),
             Finding(f"Slope from K / 8 to K, `{name}`", "", *slope),
         ]
-    tools.draw_control(ax, points, tools.cheapest_regret(env) * np.array(points))
     tools.finish(ax, f"8 levels, S = {env.num_states}", "episodes K", "pseudo-regret")
     return findings
 
@@ -86,7 +84,6 @@ def _against(
         means = ", ".join(f"{mean:,.0f}" for mean in samples.mean(axis=1))
         note = f"means {means}; worst seed {samples.max():,.0f}"
         findings.append(Finding(f"Slope in {symbol}, `{name}`".replace("*", "\\*"), note, *slope))
-    tools.draw_control(ax, values, [tools.cheapest_regret(env) * episodes for env in problems])
     tools.finish(ax, f"{SHORT} levels, K = {episodes:,}", symbol, "pseudo-regret")
     tools.label_ticks(ax, values)
     return findings

@@ -8,7 +8,7 @@ from jaxssp import envs
 from studies import tools
 from studies.tools import Budget, Finding
 
-SEEDS, EPISODES = 64, 4000
+SEEDS, EPISODES = 32, 4000
 # The key, the states, the actions, the bases and the mean chance of the goal.
 PROBLEMS = [(1, 8, 8, 2, 0.25), (2, 32, 4, 8, 0.15), (3, 16, 4, 4, 0.03)]
 AGENTS: dict[str, tuple[str, dict[str, Any]]] = {

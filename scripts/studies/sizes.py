@@ -13,6 +13,7 @@ from studies.tools import Budget, Finding
 
 SHARES = [0.4, 0.2, 0.1, 0.05, 0.025]  # Δ B*
 DIMS, B_STARS, STATES = [3, 4, 6, 8], [2, 4, 8, 16], [4, 8, 16, 32]
+STATE_SEEDS = 32
 LINEAR: dict[str, dict[str, Any]] = {
     "lsvi-ucb": {},
     "lsvi-weighted": {},
@@ -28,7 +29,7 @@ def study(figure: Figure, budget: Budget) -> list[Finding]:
     return [
         worst_case(over_dim, "d", "1 to 1.5", dims, lambda dim: (dim, 3), budget),
         worst_case(over_b_star, "B*", "1 to 1.5", b_stars, lambda b_star: (4, b_star), budget),
-        *against_states(over_states, budget),
+        *against_states(over_states, budget.with_seeds(STATE_SEEDS)),
     ]
 
 

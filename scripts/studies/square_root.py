@@ -13,6 +13,7 @@ from jaxssp import envs
 from studies import tools
 from studies.tools import Budget, Finding
 
+SEEDS = 48
 DELTAS = [1 / n for n in (8, 12, 24, 48, 96, 192, 384)]
 
 # For each dimension, the agents by label: name, options, and the slope of the bound.
@@ -34,7 +35,7 @@ PANELS: dict[int, dict[str, tuple[str, dict[str, Any], str]]] = {
 
 def study(figure: Figure, budget: Budget) -> list[Finding]:
     points = [budget.episodes(32_000) // 2**n for n in range(6, -1, -1)]
-    findings = []
+    budget, findings = budget.with_seeds(SEEDS), []
     for ax, (dim, contenders) in zip(figure.subplots(1, 2), PANELS.items(), strict=True):
         problems = [envs.lower_bound(dim=dim, delta=delta) for delta in budget.values(DELTAS)]
         for label, (name, options, expected) in budget.agents(contenders):

@@ -209,5 +209,5 @@ def as_markdown(findings: Iterable[Finding]) -> str:
         for f in findings
     ]
     return "\n".join(
-        ["| Quantity | Expected | Measured | 95% interval |", "|---|---|--:|--:|", *rows]
+        ["| Quantity | Expected, or notes | Measured | 95% interval |", "|---|---|--:|--:|", *rows]
     )

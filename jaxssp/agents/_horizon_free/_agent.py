@@ -106,7 +106,9 @@ class HorizonFree(Agent):
         "as infeasible.",
         static=True,
     )
-    resolution: float = setting(0.125, positive, "The net's spacing, as a share of B.", static=True)
+    resolution: float = setting(
+        0.125, positive, "The net's spacing, as a share of max(B, 1).", static=True
+    )
     iota: float | None = setting(None, optional(positive), "ι, in place of the formula.")
     doubling_factor: float | None = setting(
         None,
