@@ -1,7 +1,6 @@
 """Put each regret bound to an experiment that could fail, and write figures and a table."""
 
 import functools
-import multiprocessing
 import os
 import sys
 import time
@@ -79,7 +78,9 @@ def main(
     out.mkdir(parents=True, exist_ok=True)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The jobs share a GPU.
     tables = []
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+    # Each study gets a new process. JAX keeps every program that it compiles, and those of a few
+    # studies use up the 65,530 memory mappings that Linux allows a process.
+    with ProcessPoolExecutor(jobs, max_tasks_per_child=1) as pool:
         for table in pool.map(functools.partial(run, out=out, quick=quick), studies):
             tables.append(table)
             (out / "findings.md").write_text("\n".join(tables), encoding="utf-8")
