@@ -14,7 +14,7 @@ from jaxssp._sweep._sweep import sweep
 from jaxssp.envs._values import optimal_values, policy_values
 from jaxssp.envs._values._solved import solve
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Driver",

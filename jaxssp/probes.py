@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxssp._core._identity import built_in
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._rollout._evaluation import rollouts
 from jaxssp.agents import Agent
@@ -19,6 +20,7 @@ __all__ = ["optimism", "policy_value"]
 _ROUNDING = 64  # Times the precision, as a share of Q*: by so much, Q may pass it unnoticed.
 
 
+@built_in
 @usual_promotion
 def policy_value(
     env: Env,
@@ -59,6 +61,7 @@ def _at_start(env: FiniteEnv, values: Array) -> Array:
     return (chances * jnp.where(chances > 0, values[env._initial_states], 0)).sum()
 
 
+@built_in
 @usual_promotion
 def optimism(env: Env, agent: Agent, memory: Any, key: Array) -> dict[str, Array]:
     """Whether the plan in force is optimistic, which is what the regret bounds rest on.

@@ -25,6 +25,7 @@ def sweep(
     engine: Engine | None = None,
     lock: bool = True,
     rank_by: Literal["total", "final"] | None = None,
+    assume_unchanged: bool = False,
 ) -> int:
     """Run an experiment file, and write its report. The same command continues a stopped run.
 
@@ -40,6 +41,7 @@ def sweep(
         engine: The engine, in place of the file's.
         lock: Hold the folder against other sweeps. Turn it off on a file system without locks.
         rank_by: Compare the sum over the run, or its last quarter, in place of the file's choice.
+        assume_unchanged: Go on with cells whose functions cannot be compared, as after an upgrade.
     """
     given = [flag is not None for flag in (coordinator, processes, process_id)]
     if any(given) and not all(given):
@@ -58,8 +60,13 @@ def sweep(
     elif distributed:
         jax.distributed.initialize(local_device_ids=_cluster.own_cards(os.environ))
     plan = jaxssp.experiment.Experiment.load(experiment)
-    if engine is not None or not lock:
-        plan = dataclasses.replace(plan, engine=engine or plan.engine, lock=lock and plan.lock)
+    if engine is not None or not lock or assume_unchanged:
+        plan = dataclasses.replace(
+            plan,
+            engine=engine or plan.engine,
+            lock=lock and plan.lock,
+            assume_unchanged=assume_unchanged or plan.assume_unchanged,
+        )
     if dry_run or out is None:
         print(plan.describe())
         return 0

@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxssp._core._identity import built_in
+
 T = TypeVar("T")
 
 _UNSPLIT_OPERATIONS = 200_000  # jaxlib's threshold, for a whole batch.
@@ -71,6 +73,7 @@ def _in_small_batches(function: Callable[..., T], operations: int, *arguments: A
         return lax.platform_dependent(*stacks, cpu=in_turn, default=at_once)
 
     @stacked.def_vmap
+    @built_in
     def merge_axes(size: int, batched: list[bool], *stacks: Array) -> tuple[Any, Any]:
         pairs = zip(stacks, batched, strict=True)
         whole = [stack if mapped else lax.broadcast(stack, (size,)) for stack, mapped in pairs]

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxssp._core._identity import built_in
 from jaxssp._core._tree import Scalar, pytree, select
 
 T = TypeVar("T")
@@ -38,6 +39,7 @@ def count_lanes(count: Array) -> Array:
 
 
 @count_lanes.def_vmap
+@built_in
 def _count_batched(size: int, batched: list[bool], counts: Array) -> tuple[Array, bool]:
     return count_lanes(counts.sum(axis=0, dtype=jnp.int32)), False
 

@@ -103,7 +103,8 @@ def least_index(values: Array, allowed: Array) -> Array:
     It is one reduction. Looking for the value that equals the minimum would evaluate `values`
     twice, and might find none: see `_loops.once`.
     """
-    return lax.argmin(jnp.where(allowed, values, jnp.inf), 0, jnp.int32)
+    finite = jnp.minimum(values, jnp.finfo(jnp.result_type(values, 1.0)).max)  # An allowed ∞ wins.
+    return lax.argmin(jnp.where(allowed, finite, jnp.inf), 0, jnp.int32)
 
 
 def or_one(scale: Array) -> Array:

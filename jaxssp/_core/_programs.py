@@ -1,21 +1,27 @@
 """A user's function, fixed at the moment when a problem is built from it."""
 
 import contextlib
+import functools
 import warnings
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import core
 from jax.tree_util import Partial
 
 from jaxssp._core._arguments import is_typed_key
-from jaxssp._core._tracing import Trace, shapes_of, trace
+from jaxssp._core._identity import Identity, built_in, has_own_code, identify
+from jaxssp._core._tracing import Trace, shapes_of, trace, tracing_as
 from jaxssp._core._tree import copied, in_default_float, is_wide
 
 Examples = Callable[[], Iterable[tuple[Any, ...]]]
 """Gives the arguments, or their shapes, with which a function is called in JAX's precision."""
+
+_COPIES: weakref.WeakValueDictionary[str, np.ndarray] = weakref.WeakValueDictionary()
 
 
 def as_partial(function: Callable[..., Any]) -> Partial:
@@ -23,11 +29,18 @@ def as_partial(function: Callable[..., Any]) -> Partial:
 
 
 def fixed(function: Callable[..., Any], examples: Examples) -> Partial:
-    """`function` with the values that it reads now. The arguments of a `Partial` stay leaves."""
-    numbers, structure = jax.tree.flatten(copied(as_partial(function)))
-    return Partial(Program(structure, numbers, examples), numbers)
+    """`function` with the values that it reads now. The arguments of a `Partial` stay leaves.
+
+    A built-in function reads nothing else, and is returned as it is.
+    """
+    function = copied(as_partial(function))
+    if not has_own_code(function):
+        return function
+    numbers, structure = jax.tree.flatten(function)
+    return Partial(Program(structure, shapes_of(numbers), examples, is_wide()), numbers)
 
 
+@built_in
 class Program:
     """The traces of one function. Two that compute the same are equal, and so compile once.
 
@@ -35,28 +48,24 @@ class Program:
     `shard_map`, are traced when they come, provided that the function still does what it did.
     """
 
-    def __init__(self, structure: Any, numbers: list[Any], examples: Examples) -> None:
-        self._structure = structure
-        self._examples = examples
-        self._is_wide = is_wide()
-        self._numbers = shapes_of(numbers)
-        self._traces: list[tuple[bool, Any, Trace]] = []
-        self._trace_examples()
+    def __init__(
+        self, structure: Any, numbers: Any, examples: Examples, wide: bool, was: str | None = None
+    ) -> None:
+        """`was` is the digest that the first trace had before it was pickled."""
+        self._structure, self._numbers, self._examples = structure, numbers, examples
+        self._traces = self._traced_in(wide)
+        _require_same(self._traces[0][2], was)
         # A function need not work in both. If it is called in the other, the error comes then.
-        with (
-            jax.enable_x64(not self._is_wide),
-            warnings.catch_warnings(action="ignore"),
-            contextlib.suppress(Exception),
-        ):
-            self._trace_examples()
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
+            self._traces += self._traced_in(not wide)
         self._key = tuple(found.key for _, _, found in self._traces)
-        self._digest = self._traces[0][2].digest
 
-    def _trace_examples(self) -> None:
-        numbers = jax.eval_shape(in_default_float, self._numbers)
-        for example in self._examples():
-            shapes = shapes_of((numbers, *example))
-            self._traces.append((is_wide(), shapes, trace(self._original, *shapes)))
+    def _traced_in(self, wide: bool) -> list[tuple[bool, Any, Trace]]:
+        with jax.enable_x64(wide):
+            numbers = jax.eval_shape(in_default_float, self._numbers)
+            shapes = [shapes_of((numbers, *example)) for example in self._examples()]
+            traces = [(each, trace(self._original, *each)) for each in shapes]
+        return [(wide, each, t._replace(jaxpr=_with_copies(t.jaxpr, {}))) for each, t in traces]
 
     def _original(self, numbers: list[Any], *arguments: Any) -> Any:
         return jax.tree.unflatten(self._structure, numbers)(*arguments)
@@ -65,51 +74,72 @@ class Program:
         arguments = (in_default_float(numbers), *arguments)
         for wide, shapes, found in self._traces:
             if wide == is_wide() and (leaves := _as_leaves_of(shapes, arguments)) is not None:
-                return found(*leaves)
-        self._require_unchanged()
-        arguments = jax.tree.map(jnp.asarray, arguments)
-        return trace(self._original, *arguments)(*jax.tree.leaves(arguments))
-
-    def _require_unchanged(self) -> None:
+                return jax.tree.unflatten(found.outputs, core.jaxpr_as_fun(found.jaxpr)(*leaves))
         wide, shapes, first = self._traces[0]
-        with (
-            jax.enable_x64(wide),
-            jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())),
-        ):
-            _require_same(trace(self._original, *shapes).digest, first.digest)
+        no_mesh = jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
+        with jax.enable_x64(wide), no_mesh:
+            _require_same(trace(self._original, *shapes), first.identity.digest)
+        with tracing_as(self._key):
+            return self._original(*jax.tree.map(jnp.asarray, arguments))
+
+    def _defining_parts(self) -> list[Identity]:
+        return [found.identity for _, _, found in self._traces]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self._digest)
-
-    def __repr__(self) -> str:
-        return f"Program({self._digest[:16]})"
+        return hash(self._key[0])
 
     def __deepcopy__(self, memo: Any) -> "Program":
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A trace cannot be pickled, so it is made again."""
-        fields = self._structure, self._numbers, self._examples
-        return _unpickled, (fields, self._is_wide, self._digest)
+        wide, _, first = self._traces[0]
+        return Program, (
+            self._structure,
+            self._numbers,
+            self._examples,
+            wide,
+            first.identity.digest,
+        )
 
 
-def _unpickled(fields: tuple[Any, ...], wide: bool, digest: str) -> Program:
-    with jax.enable_x64(wide):
-        program = Program(*fields)
-    _require_same(program._digest, digest)
-    return program
-
-
-def _require_same(digest: str, first_digest: str) -> None:
-    if digest != first_digest:
+def _require_same(found: Trace, digest: str | None) -> None:
+    if digest not in (None, found.identity.digest):
         raise ValueError(
             "a function of this problem must be traced again, for new kinds of argument or after "
             "pickling, but a value that it reads has changed since the problem was built: build "
             "the problem again"
         )
+
+
+def _with_copies(value: Any, done: dict[int, Any]) -> Any:
+    """A jaxpr, or a part of one, with copies of the NumPy arrays of which JAX keeps only views."""
+    again = functools.partial(_with_copies, done=done)
+    if isinstance(value, jax.Ref):
+        raise ValueError(
+            "a function of a problem reads a jax.Ref, whose value may change after the problem is "
+            "built: read it first, as in `value = ref[...]`, and use that value in the function"
+        )
+    if isinstance(value, np.ndarray):
+        return _COPIES.setdefault(identify(value, jax.typeof(value).weak_type).digest, value.copy())
+    if isinstance(value, core.Literal):
+        return core.Literal(again(value.val), value.aval)
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))(map(again, value))
+    if isinstance(value, core.Jaxpr | core.ClosedJaxpr) and id(value) not in done:
+        jaxpr: Any = getattr(value, "jaxpr", value)
+        equations = [
+            e.replace(invars=again(e.invars), params={k: again(v) for k, v in e.params.items()})
+            for e in jaxpr.eqns
+        ]
+        jaxpr = jaxpr.replace(eqns=equations, outvars=again(jaxpr.outvars))
+        if isinstance(value, core.ClosedJaxpr):
+            jaxpr = core.ClosedJaxpr(jaxpr, again(value.consts))
+        done[id(value)] = jaxpr
+    return done.get(id(value), value)
 
 
 def _as_leaves_of(shapes: Any, arguments: Any) -> list[Any] | None:

@@ -19,6 +19,7 @@ class Status(enum.IntEnum):
     INFEASIBLE = 7
     ITERATION_LIMIT = 8
     BUFFER_FULL = 9
+    OTHER_FEATURES = 10
 
     @property
     def message(self) -> str:
@@ -76,6 +77,9 @@ _MESSAGES = {
     Status.BUFFER_FULL: (
         "the agent has no room for another next state, and none was lost; raise buffer_size, or "
         "use sweep, which adds room as far as max_memory allows"
+    ),
+    Status.OTHER_FEATURES: (
+        "the frozen policy was learned on other features; build them again as they were"
     ),
     Status.SLOTS_FULL: (
         "a state and action led to more next states than the agent has slots for; raise slots"

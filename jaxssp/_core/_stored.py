@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxssp._core._arguments import is_typed_key
-from jaxssp._core._tree import pytree
+from jaxssp._core._tree import pytree, static
 
 T = TypeVar("T")
 
@@ -17,6 +17,7 @@ class Stored:
     """A tree from a file. It gets its classes back from a tree like it: see `restored`."""
 
     arrays: dict[str, Any]  # By path.
+    is_old: bool = static(default=False)  # It was stored by jaxssp 0.3 or earlier.
 
 
 def by_path(tree: Any) -> dict[str, Any]:

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxssp._core._identity import built_in
+
 T = TypeVar("T")
 
 Scalar = Any
@@ -24,7 +26,7 @@ def pytree(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass whose fields, but for `static` ones, are pytree children."""
     own_repr = cls.__repr__ is not object.__repr__
     frozen = dataclasses.dataclass(frozen=True, eq=False, repr=not own_repr)(cls)
-    return jax.tree_util.register_dataclass(frozen)
+    return jax.tree_util.register_dataclass(built_in(frozen))
 
 
 def select(keep_new: jax.Array, new: T, old: T) -> T:

@@ -11,13 +11,14 @@ import numpy as np
 from jax import Array, lax
 
 from jaxssp._core._arguments import root_seed
+from jaxssp._core._identity import has_own_code
+from jaxssp._core._releasing import release_if_crowded
 from jaxssp._core._status import Status, explain
-from jaxssp._core._tracing import keyed_by_code, shapes_of, trace, tracing_as
+from jaxssp._core._tracing import keyed_by_code, trace, tracing_as
 from jaxssp._core._tree import in_default_float, num_bytes, pytree, take
 from jaxssp._rollout._driver_columns import length_of
 from jaxssp._rollout._driver_steps import StepReader
 from jaxssp._rollout._loop import Stream, stream_key, streams_of
-from jaxssp._rollout._own_code import own_parts
 from jaxssp.agents._base import Agent, Memory, Transition, listed
 from jaxssp.envs._base import Env
 from jaxssp.envs._spaces import Space, State
@@ -125,6 +126,7 @@ class Driver:
             space = space.space
         if not isinstance(agent, Agent) or not isinstance(space, Space):
             raise TypeError("Driver needs an Agent, and then a problem or an envs.make_space(...)")
+        release_if_crowded()
         root = jax.random.key(np.uint32(root_seed(seed)))
         streams = streams_of(jax.random.fold_in(root, 0))
         self._setup = jax.device_put(_Setup(*in_default_float((agent, space)), streams))
@@ -202,9 +204,9 @@ class Driver:
             return function(setup, *arguments)
 
     def _code_of(self, function: Callable[..., Any], *arguments: Any) -> Hashable:
-        if not own_parts(self._setup):
-            return None
-        return trace(function, *shapes_of((self._setup, *arguments))).key
+        setup = self._setup
+        is_own = has_own_code((setup.agent, setup.space))
+        return trace(function, setup, *arguments).key if is_own else None
 
     def _release_waiting(self, upcoming: State) -> None:
         step, self._waiting = self._waiting, None

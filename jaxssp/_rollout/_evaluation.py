@@ -18,7 +18,8 @@ from jaxssp._core._tracing import tracing_as
 from jaxssp._core._tree import in_default_float, pytree
 from jaxssp._rollout import _loop
 from jaxssp._rollout._loop import Job
-from jaxssp._rollout._run import make_job, require_single, with_own_code
+from jaxssp._rollout._own_code import with_own_code
+from jaxssp._rollout._run import make_job, require_single
 from jaxssp.agents import Agent, Frozen
 from jaxssp.agents._references import Memoryless
 from jaxssp.envs import Env, FiniteEnv
@@ -61,7 +62,7 @@ def _require_fixed(policy: Any) -> None:
 
 def _require_no_nan(policy: Frozen, env: FiniteEnv) -> None:
     policy.init(env.space)
-    is_finite = jax.vmap(functools.partial(policy.rule.is_finite, env.space))
+    is_finite = jax.vmap(functools.partial(policy._is_finite, env.space))
     if not is_finite(jnp.arange(env.num_states)).all():
         raise ValueError("this policy's Q-values are NaN: freeze a seed that did not fail")
 
@@ -150,7 +151,7 @@ def rollouts(
     require_key("key", key, "For many, use jax.vmap.")
     job, _ = make_job(env, policy, 1, max_steps, 1, None)
     require_single(env, policy, "Use jax.vmap to play a stack.")
-    return _play(with_own_code(job, quick=True), key, count)
+    return _play(with_own_code(job), key, count)
 
 
 @functools.partial(jax.jit, static_argnames="count")

@@ -20,7 +20,8 @@ def flattened(tree: Any) -> tuple[Any, list[Any]]:
         if node is None:
             return None
         if isinstance(node, Frozen):
-            return {"policy": [node.name, node.rule.kind, layout(node.rule.arrays())]}
+            header, stored = node._stored()
+            return {"frozen": [header, layout(stored)]}
         if type(node) in (list, tuple):
             return {type(node).__name__: [layout(part) for part in node]}
         if jax.tree_util.all_leaves([node]):
@@ -48,9 +49,10 @@ def unflattened(layout: Any, arrays: Any) -> Any:
     if layout is None or isinstance(layout, int):
         return None if layout is None else arrays[layout]
     ((kind, parts),) = layout.items()
-    if kind == "policy":
-        name, rule, fields = parts
-        return policy_of(name, rule, unflattened(fields, arrays))
+    if kind == "policy":  # As version 3 wrote it.
+        kind, parts = "frozen", [{"name": parts[0], "kind": parts[1]}, parts[2]]
+    if kind == "frozen":
+        return policy_of(parts[0], unflattened(parts[1], arrays))
     if kind == "dict":
         return {name: unflattened(part, arrays) for name, part in parts}
     return {"list": list, "tuple": tuple}[kind](unflattened(part, arrays) for part in parts)

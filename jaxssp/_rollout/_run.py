@@ -12,16 +12,18 @@ from jax import Array
 
 from jaxssp._core._arguments import MAX_INT32, integer, require_key
 from jaxssp._core._promotion import usual_promotion
+from jaxssp._core._releasing import release_if_crowded
 from jaxssp._core._stored import holds_stored
 from jaxssp._core._tracing import tracing_as
 from jaxssp._core._tree import in_default_float
 from jaxssp._exact._solver import Solution
-from jaxssp._rollout import _loop, _own_code, _probing, _record
+from jaxssp._rollout import _loop, _probing, _record
 from jaxssp._rollout._loop import Job, Progress, RunState
+from jaxssp._rollout._own_code import with_own_code
 from jaxssp._rollout._probing import Probed
 from jaxssp._rollout._record import Record
 from jaxssp._rollout._result import Result, Settings
-from jaxssp.agents import Agent
+from jaxssp.agents import Agent, Frozen
 from jaxssp.agents._catalog import revision_of
 from jaxssp.agents._older import opened
 from jaxssp.envs import Env, FiniteEnv, Reference
@@ -68,12 +70,12 @@ def run(
     """
     job, trajectory_steps = make_job(env, agent, num_episodes, max_steps, record, reference)
     require_single(env, agent, "Use jax.vmap to run a stack.")
-    job = with_own_code(job, quick=True)
+    job = with_own_code(job)
     require_key("key", key, _MANY_KEYS)
     if not isinstance(state, RunState | None):
         raise TypeError(f"state must be an earlier result's .state, not {type(state).__name__}")
     if holds_stored(state):
-        state = opened(state, init(env, agent, key))
+        state = opened(state, init(env, agent, key), env.space)
     result = _on_any_mesh(
         functools.partial(_run, trajectory_steps=trajectory_steps), job, key, state
     )
@@ -130,16 +132,14 @@ def make_job(
     tables = isinstance(env, FiniteEnv) and isinstance(reference, TableReference)
     if tables and reference.gaps.shape != env.costs.shape:  # type: ignore[attr-defined]
         raise ValueError(f"the reference has shape {reference.gaps.shape}, but env is {env}")
+    release_if_crowded()
     env._warn_if_inexact()
+    if isinstance(agent, Frozen) and not env.batch_shape:
+        agent._has_features_of(env.space)  # Here it can raise; in the run it is only a status.
     reference = env._reference_as_built if reference is None else reference
     probe = _record.probe_of(record)
     job = Job(env, agent, reference, points, np.int32(len(points)), max_steps, probe)  # type: ignore[arg-type]
     return job, trajectory_steps
-
-
-def with_own_code(job: Job, *, quick: bool = False) -> Job:
-    """The job, ready to compile what the methods of users' own classes do now."""
-    return dataclasses.replace(job, code=_own_code.key_of_run(job, quick=quick))
 
 
 def require_single(env: Env, agent: Agent, remedy: str) -> None:

@@ -1,7 +1,6 @@
-"""Hashes of what a result's settings do not show of its problem, its agent and its probe."""
+"""The identities of a job's problem, agent and probe, as a result stores them."""
 
 import dataclasses
-import functools
 import hashlib
 import importlib.metadata
 from typing import Any
@@ -9,79 +8,74 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxssp._core._identity import Identity, has_own_code, identify
 from jaxssp._core._stored import by_path
-from jaxssp._core._tracing import shapes_of, trace
+from jaxssp._core._tree import in_default_float
 from jaxssp._rollout._loop import Job
-from jaxssp._rollout._own_code import INPUTS, call_agent, call_probe, call_problem, own_parts
-from jaxssp.agents import Agent
+from jaxssp._rollout._own_code import call_agent, call_probe, call_problem, trace_of
 from jaxssp.agents._reduction import FiniteHorizon
-from jaxssp.envs import Env, FiniteEnv
+from jaxssp.envs import FiniteEnv
 from jaxssp.envs._checks import MAX_ENTRIES
 
-UNCHECKED = (
-    "was begun with other library versions, so a change to its functions since then cannot be "
-    "noticed"
-)
+TRACED = "traced "  # It begins a hash that holds under its `hash_libraries` alone.
 
 
-def of_problem(env: Env) -> dict[str, str]:
-    """Hashes of the problem's numbers, wherever they came from, and of its functions."""
-    numbers: Any = env
+def of_problem(job: Job) -> tuple[str, Identity]:
+    """A hash of the problem's arrays alone, the same in every release; and its identity."""
+    env: Any = job.env
+    arrays = found = env
     if isinstance(env, FiniteEnv):
+        is_small = env.space.mask.size * env.dim <= MAX_ENTRIES
+        space = env.space.table if is_small else env.space._kept, env.space.mask
         tables = env.costs, env._targets, env._chances, env._hub_chances, env._move_costs
-        space = _features_of(env), env.space.mask
-        numbers = space, tables, env._initial_states, env._initial_cdf, env._noise
-    found = {"hash_problem_data": _of_numbers(numbers)}
-    if type(env) is not FiniteEnv or env._noise is not None:
-        program = trace(functools.partial(call_problem, env, env._reference_as_built), *INPUTS)
-        found.update(hash_problem=program.digest, hash_libraries=_libraries())
-    return found
+        arrays = space, tables, env._initial_states, env._initial_cdf, env._noise
+    if has_own_code(env):
+        bare = dataclasses.replace(job, agent=None, probe=None)  # type: ignore[arg-type]
+        known = None if has_own_code(env.space) else env.space
+        found = jax.tree.leaves(env), known, trace_of(bare, call_problem).identity
+    draws = [
+        jax.config.values[f"jax_{name}"] for name in ("default_prng_impl", "threefry_partitionable")
+    ]
+    return _of_arrays(arrays), identify(_as_run(found), draws)
 
 
-def _features_of(env: FiniteEnv) -> Any:
-    """The whole table if it fits, so that the hash ignores how the features are kept."""
-    is_small = env.space.mask.size * env.dim <= MAX_ENTRIES
-    return env.space.table if is_small else env.space._kept
+def hashes(job: Job, problem: tuple[str, Identity]) -> dict[str, str]:
+    """The `hash_*` settings of a job. Its other settings cover a built-in agent's numbers."""
+    agent, found = job.agent, {"hash_problem_data": problem[0], "hash_version": "4"}
+    parts = {"hash_problem": problem[1]}
+    if isinstance(agent, FiniteHorizon):  # Its capacity changes no result.
+        agent = dataclasses.replace(agent, max_horizon=int(agent.horizon))
+    job = dataclasses.replace(job, agent=agent)
+    if has_own_code(agent):
+        code = trace_of(dataclasses.replace(job, probe=None), call_agent).identity
+        parts["hash_agent"] = identify(_as_run(jax.tree.leaves(agent)), code)
+    elif any(np.ndim(leaf) for leaf in jax.tree.leaves(agent)):
+        found["hash_agent_data"], parts["hash_agent"] = _of_arrays(agent), identify(_as_run(agent))
+    if job.probe is not None:
+        probe: Any = job.probe
+        if has_own_code((job.env, agent, probe)):
+            probe = jax.tree.leaves(probe), trace_of(job, call_probe).identity
+        parts["hash_probe"] = identify(_as_run(probe))
+    whole = identify(parts)
+    if whole.is_traced:
+        versions = (f"{name} {importlib.metadata.version(name)}" for name in ("jaxssp", "jax"))
+        found["hash_libraries"] = " on ".join(versions)
+    if whole.unknown:
+        found["hash_unknown"] = whole.unknown
+    return found | {name: TRACED * each.is_traced + each.digest for name, each in parts.items()}
 
 
-def of_agent(agent: Agent, env: Env) -> dict[str, str]:
-    """Hashes of the program of a user's agent, or of a built-in agent's arrays."""
-    if own_parts(agent):
-        program = trace(functools.partial(call_agent, _without_spare_layers(agent), env), *INPUTS)
-        return {"hash_agent": program.digest, "hash_libraries": _libraries()}
-    has_arrays = any(np.ndim(leaf) for leaf in jax.tree.leaves(agent))
-    return {"hash_agent_data": _of_numbers(agent)} if has_arrays else {}
+def _as_run(tree: Any) -> Any:
+    """With its floats in the precision of a run."""
+    return jax.tree.map(lambda x: x if isinstance(x, Identity) else in_default_float(x), tree)
 
 
-def of_probe(job: Job) -> dict[str, str]:
-    """A hash of the probe's program, with every number that it reads."""
-    if job.probe is None:
-        return {}
-
-    def call(env: Env, agent: Agent, *inputs: Any) -> Any:
-        return call_probe(dataclasses.replace(job, env=env, agent=agent), *inputs)
-
-    program = trace(call, *shapes_of((job.env, _without_spare_layers(job.agent))), *INPUTS)
-    return {"hash_probe": program.digest, "hash_libraries": _libraries()}
-
-
-def _without_spare_layers(agent: Agent) -> Agent:
-    """An agent's capacity changes no result."""
-    if not isinstance(agent, FiniteHorizon):
-        return agent
-    return dataclasses.replace(agent, max_horizon=int(agent.horizon))
-
-
-@functools.cache
-def _libraries() -> str:
-    """Under other versions, the same functions may trace to another program."""
-    return " on ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jaxssp", "jax"))
-
-
-def _of_numbers(tree: Any) -> str:
+def _of_arrays(tree: Any) -> str:
     """In float32, so that neither JAX's precision nor a machine's last bits have a say."""
     digest = hashlib.sha256()
-    for leaf in by_path(tree).values():
+    for path, leaf in by_path(tree).items():
+        if "._examples" in path:  # They repeat other arrays.
+            continue
         array = np.asarray(leaf)
         digest.update(str(array.shape).encode())
         with np.errstate(over="ignore"):

@@ -9,11 +9,11 @@ import numpy as np
 
 from jaxssp._rollout._loop import Job
 from jaxssp._rollout._result import Result
-from jaxssp._sweep._fingerprints import UNCHECKED
+from jaxssp._sweep._fingerprints import TRACED
 from jaxssp.agents._reduction import FiniteHorizon
-from jaxssp.envs import Reference
+from jaxssp.envs import Env, FiniteEnv, Reference
 
-MAY_DIFFER = ("num_episodes", "max_steps", "max_horizon", "hash_libraries")
+MAY_DIFFER = ("num_episodes", "max_steps", "max_horizon")
 PROGRAMS = ("hash_problem", "hash_agent", "hash_probe")
 _OF_THE_RUN = (
     "agent",
@@ -29,7 +29,8 @@ _OF_THE_RUN = (
 def rounded(value: Any) -> str:
     """A setting as it is compared. Solved constants vary in their last bits between machines."""
     value = np.asarray(value).tolist()
-    return f"{value:.10g}" if isinstance(value, int | float) else repr(value)
+    is_large = isinstance(value, int) and abs(value) >= 10**10
+    return f"{value:.10g}" if isinstance(value, int | float) and not is_large else repr(value)
 
 
 def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
@@ -53,13 +54,39 @@ def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
     return None
 
 
-def with_programs_taken_over(old: dict[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
-    """`old`, but with the programs of `new` if other libraries make the two incomparable."""
-    versions = old.get("hash_libraries"), new.get("hash_libraries")
-    if None in versions or versions[0] == versions[1]:
-        return old
-    shared = old.keys() & new.keys() & {*PROGRAMS, "hash_libraries"}
-    return old | {name: new[name] for name in shared}
+def if_unchanged(
+    old: Mapping[str, Any], new: Mapping[str, Any], is_same_problem: bool
+) -> tuple[dict[str, Any], str | None]:
+    """Stored settings, with today's hashes in place of those that cannot be compared with them.
+
+    Args:
+        old: The stored settings.
+        new: Those of the work at hand.
+        is_same_problem: Whether `old` is known to be of this problem if its arrays are the same.
+            It matters for the formats before 4, which hashed too little.
+
+    Returns:
+        The settings, and why they may hide a change, or None if they cannot.
+    """
+    doubted = [name for name in PROGRAMS if name in old and name in new]
+    known = ["hash_version", "hash_libraries", "hash_unknown"]
+    if "hash_version" not in old:
+        known += ["hash_problem"] * is_same_problem + ["hash_agent"] * ("hash_agent_data" in old)
+    elif old.get("hash_libraries") == new.get("hash_libraries"):
+        doubted = []
+    else:
+        doubted = [n for n in doubted if old[n].startswith(TRACED) and new[n].startswith(TRACED)]
+    doubt = None
+    if "hash_unknown" in new:
+        doubt = f"a part that cannot be compared ({new['hash_unknown']})"
+    elif set(doubted) - set(known):
+        doubt = "functions that cannot be compared with those of other library versions"
+    return {**old, **{name: new[name] for name in known + doubted if name in new}}, doubt
+
+
+def is_table(env: Env) -> bool:
+    """Whether a problem is all arrays, with no function."""
+    return type(env) is FiniteEnv and env._noise is None
 
 
 def has_other_optimum(result: Result, reference: Reference | None) -> bool:
@@ -88,7 +115,7 @@ def going_on(job: Job, points: Any, capacity: int | None) -> Job:
     return dataclasses.replace(job, agent=agent, **changes)
 
 
-def check(earlier: Result, new: dict[str, Any], reference: Reference | None) -> dict[str, Any]:
+def check(earlier: Result, new: dict[str, Any], job: Job, assume_unchanged: bool) -> dict[str, Any]:
     """Refuse a result of other work than the settings `new`. Returns what to record of it."""
     if not isinstance(earlier, Result):
         raise TypeError(
@@ -104,11 +131,9 @@ def check(earlier: Result, new: dict[str, Any], reference: Reference | None) -> 
             "resume needs all the seeds of a sweep; to go on with fewer, lower num_seeds"
         )
     notes = []
-    if (comparable := with_programs_taken_over(old, new)) != old:
-        notes.append(UNCHECKED)
-        old = comparable
+    old, doubt = if_unchanged(old, new, "hash_problem" not in old and is_table(job.env))
     revision = old.setdefault("revision", 1)  # It was not recorded before it first rose.
-    if "hash_agent" not in old and revision < new.get("revision", 0):
+    if revision < new.get("revision", 0):
         notes.append(
             f"is of revision {revision} of {old['agent']}, and goes on under revision "
             f"{new['revision']}: its curves will mix the two, so publish a fresh sweep"
@@ -117,7 +142,12 @@ def check(earlier: Result, new: dict[str, Any], reference: Reference | None) -> 
         inherited["first_revision"] = revision
     if fault := difference(old, new):
         raise ValueError(f"the result to resume has {fault}")
-    if has_other_optimum(earlier, reference):
+    if doubt and not assume_unchanged:
+        raise ValueError(
+            f"the result to resume has {doubt}: if its problem, agent and probe are still the "
+            "same, pass assume_unchanged=True"
+        )
+    if has_other_optimum(earlier, job.reference):
         raise ValueError("the result to resume has another optimum in its regret: sweep it again")
     if new["num_episodes"] < earlier.episodes[-1] or new["max_steps"] < np.max(earlier.steps):
         raise ValueError(

@@ -10,9 +10,10 @@ import jax
 import numpy as np
 
 from jaxssp._core._arguments import integer, positive, require_concrete, root_seed
+from jaxssp._rollout._own_code import with_own_code
 from jaxssp._rollout._record import Record
 from jaxssp._rollout._result import Result
-from jaxssp._rollout._run import describe, make_job, require_single, with_own_code
+from jaxssp._rollout._run import describe, make_job, require_single
 from jaxssp._sweep import _fingerprints, _resuming, _sizing, _tiles
 from jaxssp._sweep._lanes import Lanes, split
 from jaxssp._sweep._pool import execute
@@ -36,6 +37,7 @@ def sweep(
     progress: bool = True,
     engine: Literal["auto", "fused", "jax"] = "auto",
     resume: Result | None = None,
+    assume_unchanged: bool = False,
 ) -> Result:
     """`run` over many seeds, on all cores and local devices. It warns if a seed stalls or fails.
 
@@ -62,6 +64,8 @@ def sweep(
             in rounding.
         resume: A result with its state, to take to these totals of seeds, episodes and steps. Its
             seed, engine, tile width and recorded points stay. The problem and the agent must too.
+        assume_unchanged: Resume although your functions cannot be compared with the result's, as
+            after an upgrade of JAX or where they call the host. You vouch that they are the same.
 
     Returns:
         A `Result` of NumPy arrays, with seeds on the first axis.
@@ -81,12 +85,13 @@ def sweep(
     keep_state = resume is not None if keep_state is None else keep_state
     identity: dict[str, Any] = {}
     if keep_state or resume is not None:
-        identity = _fingerprints.of_problem(env) | _fingerprints.of_agent(agent, env)
-        identity |= _fingerprints.of_probe(job)
+        identity = _fingerprints.hashes(job, _fingerprints.of_problem(job))
     if resume is not None:
         chosen = {"seed": seed, "engine": None if engine == "auto" else engine}
         chosen = {name: value for name, value in chosen.items() if value is not None}
-        identity |= _resuming.check(resume, describe(job) | identity | chosen, job.reference)
+        identity |= _resuming.check(
+            resume, describe(job) | identity | chosen, job, assume_unchanged
+        )
         points = _resuming.joined(resume.episodes, job.points)
         job = _resuming.going_on(job, points, resume.settings.get("max_horizon"))
         seed, engine = resume.settings["seed"], resume.settings["engine"]

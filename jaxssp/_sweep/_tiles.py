@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxssp._core._arguments import is_typed_key
+from jaxssp._core._releasing import release_if_crowded
 from jaxssp._core._stored import Stored, by_path, restored
 from jaxssp._core._tree import num_bytes, take
 from jaxssp._rollout import _loop
@@ -160,6 +161,7 @@ class Tile:
         job, *keys = jax.device_put((_padded(job), np.uint32(seed), lanes.seeds), device)
         self._job = without_probe(job)
         with _COMPILING:  # Threads that compile at once would each do all the work.
+            release_if_crowded()
             progress, streams = _begin(self._job, *keys, self._real, trajectory_steps)
             self._engine = (FusedEngine if engine == "fused" else JaxEngine)(self._job, streams)
             self._progress = self._engine.compile(self._job, progress)

@@ -7,7 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxssp.agents._base import Agent, Frozen
+from jaxssp._core._identity import has_own_code
+from jaxssp.agents._base import Agent
+from jaxssp.agents._frozen import Frozen
 from jaxssp.agents._levis import Levis
 from jaxssp.agents._lsvi_adaptive._agent import LsviAdaptive
 from jaxssp.agents._temporal_difference import TemporalDifference
@@ -24,7 +26,7 @@ def warn_of_misfit(agent: Agent, env: Env) -> None:
     """Warn where a built-in linear agent's settings do not suit the features."""
     settings = agent.settings()
     is_linear = {"regularizer", "radius", "step_size"} & settings.keys()
-    if not is_linear or not agent._is_all_built_in or isinstance(agent, Levis):
+    if not is_linear or has_own_code(agent) or isinstance(agent, Levis):
         return
     is_one_hot = isinstance(env.space._structure, OneHot)
     if is_one_hot and env.bases is not None and not isinstance(agent, TemporalDifference):
@@ -122,7 +124,7 @@ def _differs(value: Any, default: Any) -> bool:
 def for_stall(agent: Agent, space: Space) -> str | None:
     """The likely cause and its remedy, or None for an agent of which nothing is known."""
     settings, is_one_hot = agent.settings(), isinstance(space._structure, OneHot)
-    if not agent._is_all_built_in:
+    if has_own_code(agent):
         return None
     if isinstance(agent, Frozen):
         return (

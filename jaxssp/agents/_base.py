@@ -1,30 +1,26 @@
-"""The agent protocol, and the agent that any other becomes once it is frozen."""
+"""The agent protocol."""
 
 import abc
 import contextlib
 import functools
-import json
-import os
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._core._archive import user_path, write_arrays
-from jaxssp._core._arguments import require_concrete
 from jaxssp._core._numerics import least_index
-from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._status import Status
 from jaxssp._core._stored import Stored
-from jaxssp._core._tracing import is_built_in
-from jaxssp._core._tree import in_default_float, num_bytes, pytree, static
+from jaxssp._core._tree import pytree
 from jaxssp.agents._older import opened
-from jaxssp.agents._rules import FORMAT_VERSION, Rule, Table, Whole
+from jaxssp.agents._rules import Rule, Table, Whole
 from jaxssp.agents._settings import Configured
 from jaxssp.envs._base import Env
 from jaxssp.envs._spaces import FiniteSpace, Space, State
+
+if TYPE_CHECKING:
+    from jaxssp.agents._frozen import Frozen
 
 Memory = Any
 """What an agent has learned and planned: any pytree of arrays, of fixed shapes."""
@@ -121,13 +117,9 @@ class Agent(Configured, abc.ABC):
                 keeps the bonus, and so gives what `policy` does. That is larger, and goes on
                 seeking what the agent knew little of.
         """
-        if not isinstance(space, Space):
-            raise TypeError(f"frozen needs a problem's .space, not {type(space).__name__}")
-        memory = self._own(space, memory)
-        _require_one_seed(memory, jax.eval_shape(self.init, space))
-        can_reuse_program = self._is_all_built_in and is_built_in(space)
-        freeze = _compiled_rule if can_reuse_program else _rule_of
-        return Frozen(freeze(self, space, memory, bool(bonus)), f"frozen {self.settings()['name']}")
+        from jaxssp.agents._frozen import freeze  # A frozen agent is an agent.
+
+        return freeze(self, space, memory, bool(bonus))
 
     def _rule(self, space: Space, memory: Memory, bonus: bool) -> Rule:
         """What `frozen` keeps. `bonus` is False if the agent's `bonus_scale` has been set to 0."""
@@ -166,7 +158,7 @@ class Agent(Configured, abc.ABC):
     def _own(self, space: Space, memory: Memory) -> Memory:
         """A memory from a file or a sweep, as this agent's methods expect it."""
         if isinstance(memory, Stored):
-            return opened(memory, self.init(space))
+            return opened(memory, self.init(space), space)
         return jax.tree.map(jnp.asarray, memory)
 
     def _work_size(self, space: Space) -> int:
@@ -198,88 +190,6 @@ def _taking_stored(method: Callable[..., Array]) -> Callable[..., Array]:
         return method(agent, space, agent._own(space, memory), *rest, **options)
 
     return reading
-
-
-def _require_one_seed(memory: Memory, blank: Memory) -> None:
-    ranks = [[jnp.ndim(leaf) for leaf in jax.tree.leaves(tree)] for tree in (memory, blank)]
-    if ranks[0] != ranks[1]:
-        raise ValueError(
-            "this memory is not one seed's of this agent on this problem; of a sweep, "
-            "take(0).agent_state is one"
-        )
-
-
-@usual_promotion
-def _rule_of(agent: Agent, space: Space, memory: Memory, bonus: bool) -> Rule:
-    agent, space = in_default_float((agent if bonus else agent._without_bonus(), space))
-    return agent._rule(space, in_default_float(memory), bonus)
-
-
-_compiled_rule = jax.jit(_rule_of, static_argnames="bonus")
-
-
-@pytree
-@usual_promotion
-class Frozen(Agent):
-    """A policy that never plans or learns, from `Agent.frozen` or `load_policy`.
-
-    It acts on any problem with the features that it was learned on. It does not hold those, so
-    build them again as they were. `policy` and `q_values` take None for its memory.
-    """
-
-    rule: Rule
-    name: str = static()
-
-    skips_padding: ClassVar[bool] = True
-
-    def init(self, space: Space) -> Array:
-        """[] bool: no choice so far rested on a NaN."""
-        self._require_fit(space)
-        return jnp.bool_(True)
-
-    def _require_fit(self, space: Space) -> None:
-        if (wanted := self.rule.misfit(space)) is not None:
-            raise ValueError(
-                f"this policy is for {wanted}, and the problem has {space.num_actions} actions and "
-                f"d = {space.dim:,}. A stack of policies needs jax.vmap"
-            )
-
-    def plan(self, space: Space, memory: Memory, key: Array, state: State) -> Memory:
-        return memory
-
-    def act(self, space: Space, memory: Memory, key: Array, state: State) -> Array:
-        return self.rule.act(space, key, state)
-
-    def observe(self, space: Space, memory: Memory, step: Transition) -> tuple[Memory, Array]:
-        return memory & (self.rule.is_finite(space, step.state) | ~step.valid), jnp.bool_(False)
-
-    def status(self, memory: Memory) -> Array:
-        return Status.NOT_FINITE.when(~memory)
-
-    def q_values(self, space: Space, memory: Memory, state: State) -> Array:
-        self._require_fit(space)
-        return self.rule.q_values(space, state)
-
-    def policy(self, space: Space, memory: Memory, states: State = None) -> Array:
-        self._require_fit(space)
-        return self.rule.policy(space, listed(space, states))
-
-    def frozen(self, space: Space, memory: Memory, *, bonus: bool = False) -> "Frozen":
-        return self
-
-    def _work_size(self, space: Space) -> int:
-        return space.num_actions * (space._structure.active or space.dim)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.npz` file for `load_policy`. An old file is replaced whole or not at all."""
-        require_concrete("Frozen.save", self)
-        header = json.dumps({"name": self.name, "kind": self.rule.kind})
-        arrays = {"policy_version": FORMAT_VERSION, "header": header, **self.rule.arrays()}
-        write_arrays(user_path(path), arrays, compress=True)
-
-    def __repr__(self) -> str:
-        leaves = [leaf for leaf in jax.tree.leaves(self) if hasattr(leaf, "dtype")]
-        return f"Agent({self.name!r}, {num_bytes(leaves):,} bytes)"
 
 
 def require_finite(space: Space, who: str) -> FiniteSpace:

@@ -8,6 +8,7 @@ import jax
 
 from jaxssp._core import _tree
 from jaxssp._core._arguments import choice, integer, require_concrete
+from jaxssp._core._identity import has_own_code
 from jaxssp._exact._names import place
 from jaxssp.agents._advice import warn_of_misfit
 from jaxssp.agents._base import Agent
@@ -163,7 +164,7 @@ def is_default(name: str, option: str, value: Any) -> bool:
 
 def revision_of(agent: Agent) -> int | None:
     """None unless the agent is built in."""
-    return REVISIONS.get(agent.settings()["name"]) if agent._is_all_built_in else None
+    return None if has_own_code(agent) else REVISIONS.get(agent.settings()["name"])
 
 
 def stack(agents: Sequence[Agent]) -> Agent:

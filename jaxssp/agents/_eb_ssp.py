@@ -113,7 +113,7 @@ class EbSsp(Agent):
         return _Memory(memory.counts, model.q_values(last.before), plans, status)
 
     def q_values(self, space: Space, memory: _Memory, state: State) -> Array:
-        return memory.q_values[:, state]
+        return jnp.where(space.action_mask(state), memory.q_values[:, state], jnp.inf)
 
     def act(self, space: Space, memory: _Memory, key: Array, state: State) -> Array:
         return least_index(self.q_values(space, memory, state), space.action_mask(state))

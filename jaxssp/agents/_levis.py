@@ -202,7 +202,9 @@ class Levis(Agent):
         )
 
     def q_values(self, space: Space, memory: _Memory, state: State) -> Array:
-        return self.cost_scale * memory.q_values[state]
+        return jnp.where(
+            space.action_mask(state), self.cost_scale * memory.q_values[state], jnp.inf
+        )
 
     def act(self, space: Space, memory: _Memory, key: Array, state: State) -> Array:
         return least_index(memory.q_values[state], space.action_mask(state))

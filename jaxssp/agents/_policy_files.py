@@ -6,16 +6,22 @@ import os
 from typing import Any
 
 from jaxssp._core._archive import NewerFormat, read_arrays, user_path
-from jaxssp.agents._base import Agent, Frozen
+from jaxssp.agents._base import Agent
+from jaxssp.agents._frozen import Frozen
+from jaxssp.agents._origin import Origin
 from jaxssp.agents._rules import FORMAT_VERSION, Rule, Table, Whole
 from jaxssp.agents._weight_rules import ByIndex, Linear
 
 _RULES: list[type[Rule]] = [Table, Linear, ByIndex, Whole]
 
 
-def policy_of(name: str, kind: str, arrays: dict[str, Any]) -> Frozen:
-    """The policy whose rule is of that kind, and has those arrays."""
-    return Frozen({rule.kind: rule for rule in _RULES}[kind].of(arrays), name)
+def policy_of(header: dict[str, Any], arrays: dict[str, Any]) -> Frozen:
+    """The inverse of `Frozen._stored`. A policy of version 1 has no origin."""
+    own = {name: x for name, x in arrays.items() if not name.startswith("origin_")}
+    rest = {name.removeprefix("origin_"): arrays[name] for name in sorted(arrays.keys() - own)}
+    origin = Origin.read(header, rest) if "layout" in header else None
+    rule = {rule.kind: rule for rule in _RULES}[header["kind"]].of(own)
+    return Frozen(rule, header["name"], origin)
 
 
 def load_policy(path: str | os.PathLike[str], agent: Agent | None = None) -> Frozen:
@@ -34,7 +40,7 @@ def load_policy(path: str | os.PathLike[str], agent: Agent | None = None) -> Fro
                 f"its format is {version} and this jaxssp reads up to {FORMAT_VERSION}; upgrade"
             )
         header = json.loads(str(arrays.pop("header")))
-        policy = policy_of(header["name"], header["kind"], arrays)
+        policy = policy_of(header, arrays)
     except KeyError as error:
         raise ValueError(
             f"{path}: not a jaxssp policy, as it has no {error}. A result opens with load_result"

@@ -10,7 +10,7 @@ from jax import Array
 from jaxssp._core._arguments import choice, integer, positive
 from jaxssp._core._linalg import solve
 from jaxssp._core._loops import iterate, once
-from jaxssp._core._numerics import matmul
+from jaxssp._core._numerics import least_index, matmul
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree, static
@@ -83,7 +83,8 @@ class Psrl(Agent):
         )
 
     def act(self, space: Space, memory: _Memory, key: Array, state: State) -> Array:
-        return memory.policy[state]
+        is_other = jnp.arange(space.num_actions) != memory.policy[state]
+        return least_index(is_other.astype(float), space.action_mask(state))
 
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         history, pair = memory.history.add(step), (step.action, step.state)

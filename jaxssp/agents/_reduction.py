@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxssp._core._arguments import integer, positive, real
+from jaxssp._core._identity import has_own_code
 from jaxssp._core._status import Status, first_failure
 from jaxssp._core._tree import Scalar, pytree, static
 from jaxssp.agents._base import Agent, Memory, Transition
@@ -101,7 +102,7 @@ class FiniteHorizon(Agent):
     max_horizon: int = setting(check=functools.partial(integer, high=MAX_HORIZON), static=True)
 
     def _consequences(self, changes: Mapping[str, Any]) -> dict[str, Any]:
-        if "b_star" not in changes or not self.learner._is_built_in:
+        if "b_star" not in changes or has_own_code(self.learner):
             return {}
         if self.name == "lsvi-ucb-gap":
             refuse_stale(changes, "b_star", "horizon")

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxssp._core._numerics import least_index
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, static
 from jaxssp.agents._base import Agent, Memory, Transition, listed, uniform_action
@@ -47,7 +48,10 @@ class _Optimal(Memoryless):
     name: str = static(default="optimal")
 
     def act(self, space: Space, memory: Memory, key: Array, state: State) -> Array:
-        return self.reference.action(space, state)
+        best, mask = self.reference.action(space, state), space.action_mask(state)
+        actions = jnp.arange(space.num_actions, dtype=jnp.int32)
+        gaps = jax.vmap(lambda action: self.reference.gap(space, state, action))(actions)
+        return jnp.where(mask[best], best, least_index(gaps, mask))
 
     def _require_suited(self, env: Env) -> None:
         if env.reference is None:  # Nothing says what is optimal there.

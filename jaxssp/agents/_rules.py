@@ -4,42 +4,41 @@ import abc
 import dataclasses
 from typing import Any, ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._core._numerics import inverse_cdf, least_index
+from jaxssp._core._numerics import least_index
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._stored import Stored, by_path
 from jaxssp._core._tree import pytree
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Rule(abc.ABC):
-    """A stationary policy, as a pytree. Unless it says otherwise, it is greedy."""
+    """A stationary policy, as a pytree. Unless it says otherwise, it is greedy.
+
+    It chooses among the actions of `mask`, [A] bool, which need not be those of the space.
+    """
 
     kind: ClassVar[str]  # Its name in a file.
 
     @abc.abstractmethod
-    def q_values(self, space: Space, state: State) -> Array:
+    def q_values(self, space: Space, state: State, mask: Array) -> Array:
         """[A] As `Agent.q_values`."""
 
     @abc.abstractmethod
     def misfit(self, space: Space) -> str | None:
-        """What the rule was made for, if that is not a space like this one."""
+        """What the rule was made for, if its arrays do not fit a space like this one."""
 
-    def act(self, space: Space, key: Array, state: State) -> Array:
-        return least_index(self.q_values(space, state), space.action_mask(state))
+    def choice(self, space: Space, key: Array, state: State, mask: Array) -> Array:
+        """An action, or [A] probabilities. −1 or NaN if it knows no action that is available."""
+        return least_index(self.q_values(space, state, mask), mask)
 
-    def policy(self, space: Space, states: State) -> Array:
-        """As `Agent.policy`."""
-        return jax.vmap(lambda state: self.act(space, jax.random.key(0), state))(states)
-
-    def is_finite(self, space: Space, state: State) -> Array:
+    def is_finite(self, space: Space, state: State, mask: Array) -> Array:
         """[] False if the choice in `state` rests on a NaN."""
-        return ~jnp.isnan(self.q_values(space, state)).any()
+        return ~jnp.isnan(self.q_values(space, state, mask)).any()
 
     def arrays(self) -> dict[str, Any]:
         return {name: array for name, array in vars(self).items() if array is not None}
@@ -60,10 +59,10 @@ class Table(Rule):
 
     kind: ClassVar[str] = "table"
 
-    def q_values(self, space: Space, state: State) -> Array:
+    def q_values(self, space: Space, state: State, mask: Array) -> Array:
         if self.values is None:
             raise NotImplementedError("this policy keeps no Q-values")
-        return jnp.asarray(self.values)[state]
+        return jnp.where(mask, jnp.asarray(self.values)[state], jnp.inf)
 
     def misfit(self, space: Space) -> str | None:
         shape = jnp.shape(self.choices if self.values is None else self.values)
@@ -71,18 +70,16 @@ class Table(Rule):
             return None
         return f"a finite problem, with a table of shape {list(shape)}"
 
-    def act(self, space: Space, key: Array, state: State) -> Array:
+    def choice(self, space: Space, key: Array, state: State, mask: Array) -> Array:
         choice = jnp.asarray(self.choices)[state]
-        if choice.ndim == 0:
-            return choice
-        sums = jnp.cumsum(choice)
-        return inverse_cdf(jnp.where(sums < sums[-1], sums / sums[-1], 1), (), key)
+        if choice.ndim:
+            kept = jnp.where(mask, choice, 0)
+            return jnp.where((kept == choice).all() | ~mask.any(), choice, kept / kept.sum())
+        second = -1 if self.values is None else Rule.choice(self, space, key, state, mask)
+        return jnp.where(mask[choice] | ~mask.any(), choice, second)
 
-    def policy(self, space: Space, states: State) -> Array:
-        return jnp.asarray(self.choices)[states]
-
-    def is_finite(self, space: Space, state: State) -> Array:
-        return jnp.bool_(True) if self.values is None else Rule.is_finite(self, space, state)
+    def is_finite(self, space: Space, state: State, mask: Array) -> Array:
+        return jnp.bool_(True) if self.values is None else Rule.is_finite(self, space, state, mask)
 
 
 @pytree
@@ -94,16 +91,16 @@ class Whole(Rule):
 
     kind: ClassVar[str] = "memory"
 
-    def q_values(self, space: Space, state: State) -> Array:
+    def q_values(self, space: Space, state: State, mask: Array) -> Array:
         return self.agent.q_values(space, self.agent._own(space, self.memory), state)
 
     def misfit(self, space: Space) -> str | None:
         return "an agent of your own: pass it to load_policy" if self.agent is None else None
 
-    def act(self, space: Space, key: Array, state: State) -> Array:
+    def choice(self, space: Space, key: Array, state: State, mask: Array) -> Array:
         return self.agent.act(space, self.agent._own(space, self.memory), key, state)
 
-    def is_finite(self, space: Space, state: State) -> Array:
+    def is_finite(self, space: Space, state: State, mask: Array) -> Array:
         return jnp.bool_(True)
 
     def arrays(self) -> dict[str, Any]:

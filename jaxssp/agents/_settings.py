@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxssp._core._arguments import choice, real
-from jaxssp._core._tracing import is_built_in
+from jaxssp._core._identity import is_built_in
 
 T = TypeVar("T")
 
@@ -146,17 +146,9 @@ class Configured:
         inner = [value for value in self._fields().values() if isinstance(value, Configured)]
         return [self, *(part for value in inner for part in value._parts())]
 
-    @property
-    def _is_built_in(self) -> bool:
-        return is_built_in(self)
-
-    @property
-    def _is_all_built_in(self) -> bool:
-        return all(part._is_built_in for part in self._parts())
-
     def _is_stack(self) -> bool:
         """Whether a built-in setting has a batch axis. A user's own may well be an array."""
-        fields = [v for part in self._parts() if part._is_built_in for v in part._fields().values()]
+        fields = [v for part in self._parts() if is_built_in(part) for v in part._fields().values()]
         return any(getattr(value, "ndim", 0) for value in fields)
 
     def replace(self, **changes: Any) -> Self:

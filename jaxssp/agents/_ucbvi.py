@@ -93,7 +93,8 @@ class Ucbvi(Learner):
         return _Memory(counts, model, layers, counts.visits, jnp.bool_(False), finite)
 
     def q_values(self, space: Space, memory: _Memory, state: State, steps_left: Array) -> Array:
-        return memory.model.of(state).q_values(memory.layers.at(steps_left))
+        q_values = memory.model.of(state).q_values(memory.layers.at(steps_left))
+        return jnp.where(space.action_mask(state), q_values, jnp.inf)
 
     def act(self, space: Space, memory: _Memory, state: State, steps_left: Array) -> Array:
         q_values = self.q_values(space, memory, state, steps_left)

@@ -39,9 +39,8 @@ class Linear(Rule):
             return cls(parameters)
         return cls(parameters, bonus=jnp.array(terms, float), whiten=fit.estimate.whiten)
 
-    def q_values(self, space: Any, state: State) -> Array:
-        structure, mask = space._structure, space.action_mask(state)
-        weights = jnp.asarray(self.weights)
+    def q_values(self, space: Any, state: State, mask: Array) -> Array:
+        structure, weights = space._structure, jnp.asarray(self.weights)
         if isinstance(structure, OneHot):
             q_values = weights.reshape(-1, space.num_actions)[state]
         else:
@@ -76,8 +75,8 @@ class ByIndex(Rule):
     def of_weights(cls, weights: SparseWeights, gap_share: float = 0.0) -> Self:
         return cls(weights.values.reshape(-1, weights.num_actions), gap_share)
 
-    def q_values(self, space: Space, state: State) -> Array:
-        weights, mask = jnp.ravel(self.weights), space.action_mask(state)
+    def q_values(self, space: Space, state: State, mask: Array) -> Array:
+        weights = jnp.ravel(self.weights)
         q_values = SparseWeights(weights, space.num_actions).predict(space.active_features(state))
         return jnp.where(mask, narrowed(q_values, mask, self.gap_share), jnp.inf)
 

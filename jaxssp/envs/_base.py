@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxssp._core._identity import built_in, has_own_code
 from jaxssp._core._loops import once
 from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._tracing import is_built_in, shapes_of, trace, tracing_as
+from jaxssp._core._tracing import trace, tracing_as
 from jaxssp._core._tree import pytree, select
 from jaxssp.envs._spaces import Space, State
 
@@ -78,6 +79,7 @@ def paid(noise: Callable[[Array, Array], Array] | None, key: Array, mean: Array)
     return once(jnp.asarray(noise(jax.random.fold_in(key, _NOISE_STREAM), mean), float))
 
 
+@built_in
 @dataclasses.dataclass(frozen=True)
 class Canvas:
     """The box in which a problem's states lie, and how to draw it."""
@@ -177,7 +179,7 @@ class Env(abc.ABC):
 def wander(env: Env, steps: int = 512) -> tuple[State, Array]:
     """The states and the costs of a short random walk, which show a problem's scales."""
     walk = functools.partial(_wander, steps=steps)
-    with tracing_as(None if is_built_in(env) else trace(walk, shapes_of(env)).key):
+    with tracing_as(trace(walk, env).key if has_own_code(env) else None):
         return walk(env)
 
 

@@ -10,7 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxssp._core._philox import philox_key
-from jaxssp._core._programs import Program, as_partial, fixed
+from jaxssp._core._programs import as_partial, fixed
 from jaxssp.envs._spaces import State
 
 Example = Callable[[], tuple[Any, ...]]
@@ -19,8 +19,6 @@ Example = Callable[[], tuple[Any, ...]]
 
 def reading(function: Any, example: Example) -> Partial:
     """`function(*arguments)`, for arguments like the example."""
-    if isinstance(function, Partial) and isinstance(function.func, Program):
-        return function
     return fixed(function, functools.partial(_alone, example))
 
 

@@ -55,7 +55,7 @@ def make(name: str, *, cost_noise: str | None = None, **options: Any) -> Env:
     """
     if cost_noise is not None:
         return with_cost_noise(make(name, **options), cost_noise)
-    own = {} if Path(name).suffix else _options_of(name)
+    own = options_of(name)
     if "features" in options and not _builds_its_features(name, own, options):
         features, sizes = options.pop("features"), split_sizes(options, own)
         return with_features(make(name, **options), features, **sizes)
@@ -66,12 +66,21 @@ def make(name: str, *, cost_noise: str | None = None, **options: Any) -> Env:
     return BUILT_IN[name](**options)
 
 
-def _options_of(name: str) -> Mapping[str, Any]:
+def options_of(name: str) -> Mapping[str, Any]:
+    """The parameters of a built-in problem. Those of a file are not known until it is read."""
+    if Path(name).suffix:
+        return {}
     return inspect.signature(BUILT_IN[choice("problem", name, BUILT_IN)]).parameters
 
 
+def given_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The options of a built-in problem, less those that are at their defaults."""
+    own = options_of(name)
+    return {k: v for k, v in options.items() if k not in own or v != own[k].default}
+
+
 def _builds_its_features(name: str, own: Mapping[str, Any], options: dict[str, Any]) -> bool:
-    """A control problem does, with its own defaults. So does an archive, from an array."""
+    """A control problem does. So does an archive, from an array."""
     features = options["features"]
     if not isinstance(features, str):
         return Path(name).suffix.lower() == ".npz" and not callable(features)

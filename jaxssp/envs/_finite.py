@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 
 from jaxssp._core import _tree
 from jaxssp._core._arguments import require_concrete
+from jaxssp._core._identity import fields_of, identify
 from jaxssp._core._numerics import inverse_cdf
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, static
@@ -23,6 +24,7 @@ from jaxssp._exact._solver import Solution, solve_model
 from jaxssp.envs._base import Env, TableReference, paid
 from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._features._tables import on_device
+from jaxssp.envs._labels import Labels
 from jaxssp.envs._spaces import FiniteSpace, State
 
 RESOLUTION = 2.0**-23
@@ -164,8 +166,27 @@ class FiniteEnv(Env):
     def _with_noise(self, noise: Partial | None) -> "FiniteEnv":
         if noise is None:
             return self
-        space = FiniteSpace(self.space._kept, self.space.mask, self.space.max_successors, True)
-        return dataclasses.replace(self, space=space, _noise=noise)
+        return dataclasses.replace(self._with_space(_has_random_costs=True), _noise=noise)
+
+    def _with_space(self, **changes: Any) -> "FiniteEnv":
+        space = dataclasses.replace(self.space, table=self.space._kept, **changes)
+        return dataclasses.replace(self, space=space)
+
+    def _with_map(self, cells: Array | None = None, track: Track | None = None) -> "FiniteEnv":
+        """On a map, states that have no names go by their coordinates."""
+        env = dataclasses.replace(self, cells=cells, _track=track)
+        if self.space._labels is not None or (coordinates := env.coordinates) is None:
+            return env
+        return env._with_space(_labels=Labels.of_places(coordinates, self.num_actions))
+
+    def _defining_parts(self) -> dict[str, Any]:
+        """Its fields, less its own solution, whose last bits differ between machines."""
+        parts = fields_of(self) | {"_exact": None}
+        if self._exact is not None:
+            solved = table_reference(exact(self, "jaxssp.sweep")[1])
+            if identify(self.reference) == identify(solved):
+                del parts["reference"]
+        return parts
 
     def _sizes(self) -> dict[str, Any]:
         return {"num_states": self.num_states, **super()._sizes()}
@@ -214,8 +235,10 @@ def from_model(model: Model, solution: Solution | None = None) -> FiniteEnv:
         # A wide mixture has many small weights; only the chance of the goal must be resolved.
         exits = (model.probabilities * model.hubs[model.targets, -1]).sum(-1)
         drawn = [exits[solution.reachable][..., None], model.initial]
+    labels = None if model.names is None else Labels.of_names(model.names, model.mask)
+    is_random = model.move_costs is not None
     return FiniteEnv(
-        space=FiniteSpace(table, jnp.asarray(model.mask), successors, model.move_costs is not None),
+        space=FiniteSpace(table, jnp.asarray(model.mask), successors, is_random, labels),
         reference=table_reference(solution),
         costs=jnp.asarray(model.costs, float),
         _targets=jnp.asarray(model.targets),

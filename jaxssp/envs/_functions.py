@@ -12,17 +12,19 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxssp._core._arguments import integer, real
+from jaxssp._core._identity import is_built_in
 from jaxssp._core._numerics import least_index, matmul
 from jaxssp._core._programs import Program, as_partial
 from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._tracing import is_built_in, shapes_of
+from jaxssp._core._tracing import shapes_of
 from jaxssp._core._tree import copied, in_default_float, pytree, select, static
 from jaxssp.envs._base import Canvas, Env, InOwnSpace, Reference, paid
 from jaxssp.envs._calls import Example, drawing, reading, state_of, strong, with_action
-from jaxssp.envs._features._continuous import corners
+from jaxssp.envs._examples import walked
+from jaxssp.envs._features._boxes import corners, like_state, require_fit
 from jaxssp.envs._features._named import named_features
-from jaxssp.envs._features._sparse import active_indices, sparse_size
-from jaxssp.envs._features._structures import Copies, Dense, Sparse
+from jaxssp.envs._features._sparse import active_indices, sparse_form
+from jaxssp.envs._features._structures import Copies, Dense
 from jaxssp.envs._spaces import FunctionSpace, Space, State
 
 
@@ -102,6 +104,13 @@ class FunctionEnv(Env):
         return () if self._place is None else self._place.shape
 
     @property
+    def box(self) -> tuple[Any, Any] | None:
+        if self._canvas is None:
+            return None
+        (state,) = state_of(self._reset)
+        return like_state(self._canvas.low, state), like_state(self._canvas.high, state)
+
+    @property
     def _reference_as_built(self) -> Reference | None:
         reference, measures = self.reference, self._measures
         if reference is None or measures is None:
@@ -123,7 +132,9 @@ class FunctionEnv(Env):
 
     def _with_function(self, features: Callable[[State], Array]) -> "FunctionEnv":
         at_state = functools.partial(state_of, self._reset)
-        space = function_space(features, at_state, self.num_actions, self.space._mask)
+        space = function_space(
+            features, at_state, self.num_actions, self.space._mask, self.space._examples
+        )
         reference = self._reference_as_built
         if reference is not None:
             reference = InOwnSpace(reference.initial_value, reference, self.space)
@@ -176,8 +187,9 @@ def from_functions(
         b_star: A bound on the largest optimal value, for `agents.make`.
         t_star: A bound on the optimal policy's expected time to the goal, likewise.
         c_min: The least cost, likewise.
-        box: The corners (low, high) between which the numbers of a state lie, in the order of
-            `jax.flatten_util.ravel_pytree`. Features can then be named, and pictures span it.
+        box: The corners (low, high) between which the numbers of a state lie. For a state that is
+            a dictionary, each is a dictionary like it. Features can then be named, and pictures
+            span the box.
     """
     reset = drawing(reset, tuple)
     at_state = functools.partial(state_of, reset)
@@ -185,9 +197,10 @@ def from_functions(
     canvas = None if box is None else _canvas_of(box, *at_state())
     if isinstance(features, str):
         features = named_features(features, box, {})
-    space = function_space(features, at_state, num_actions, action_mask)
     sample, cost = drawing(sample, at_pair), reading(cost, at_pair)
     is_goal = reading(is_goal, at_state)
+    examples = Partial(walked, reset, sample, is_goal)
+    space = function_space(features, at_state, num_actions, action_mask, examples)
 
     state, action = at_pair()
     moved = jax.eval_shape(sample, jax.random.key(0), state, action)
@@ -218,23 +231,31 @@ def from_functions(
 def _canvas_of(box: Any, state: State) -> Canvas:
     if not hasattr(box, "__len__") or len(box) != 2:
         raise ValueError(f"box must be the two corners (low, high), not {box!r}")
-    low, high = corners(*box)
+    low, high, parts = corners(*box)
+    require_fit(parts, state)
     if len(low) != (size := sum(leaf.size for leaf in jax.tree.leaves(state))):
         raise ValueError(f"a state has {size} numbers, and each corner of the box has {len(low)}")
-    return Canvas(tuple(map(float, low)), tuple(map(float, high)))
+    names = [f"{name}[{i}]" if n > 1 else name for name, n in parts or () for i in range(n)]
+    return Canvas(tuple(map(float, low)), tuple(map(float, high)), tuple(names) or None)
 
 
 def function_space(
-    features: Any, at_state: Example, num_actions: int | None, action_mask: Any = None
+    features: Any,
+    at_state: Example,
+    num_actions: int | None,
+    action_mask: Any = None,
+    examples: Partial | None = None,
 ) -> FunctionSpace:
     """The space of a function that gives [A, d] or [k] features of states like the example."""
     if not callable(features):
         raise TypeError(f"features must be a function of the state, not {type(features).__name__}")
     actions = None if num_actions is None else integer("num_actions", num_actions)
-    layout: Dense | Copies
-    if actions is not None and (size := sparse_size(features, *at_state())) is not None:
+    layout: Dense | Copies | None
+    if (
+        actions is not None
+        and (layout := sparse_form(features, at_state()[0], actions)) is not None
+    ):
         features = reading(Partial(active_indices, as_partial(features)), at_state)
-        layout = Sparse(actions, actions * size, len(jax.eval_shape(features, *at_state())))
     else:
         features = reading(features, at_state)
         layout = _layout_of(_shapes(jax.eval_shape(features, *at_state())), actions)
@@ -242,7 +263,7 @@ def function_space(
         action_mask = reading(action_mask, at_state)
         found = jax.eval_shape(action_mask, *at_state())
         _require_shape("action_mask(state)", found, [layout.num_actions])
-    return FunctionSpace(features, action_mask, layout)
+    return FunctionSpace(features, action_mask, layout, examples)
 
 
 def _layout_of(shape: Any, actions: int | None) -> Dense | Copies:

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from jaxssp._core._arguments import choice, require_concrete
+from jaxssp._core._identity import built_in
 from jaxssp._core._promotion import usual_promotion
 from jaxssp.envs._calls import drawing, one_number
 from jaxssp.envs._finite import FiniteEnv
@@ -25,15 +25,18 @@ def _draw(key: Array) -> Array:
     return jax.random.uniform(key, dtype=jnp.float32).astype(float)
 
 
+@built_in
 @usual_promotion
 def _bernoulli(key: Array, mean: Array) -> Array:
     return jnp.where(mean <= 1, _draw(key) < mean, jnp.nan)
 
 
+@built_in
 def _uniform(key: Array, mean: Array) -> Array:
     return 2 * mean * _draw(key)
 
 
+@built_in
 def _exponential(key: Array, mean: Array) -> Array:
     return -mean * jnp.log1p(-_draw(key))
 
@@ -57,7 +60,7 @@ def with_cost_noise(env: E, noise: str | Callable[[Array, Array], Array]) -> E:
     if not isinstance(env, FiniteEnv | FunctionEnv) or env.batch_shape:
         raise TypeError("with_cost_noise needs one finite problem, or one from from_functions")
     function = noise if callable(noise) else _KINDS[choice("noise", noise, _KINDS)]
-    bound = drawing(function, one_number) if callable(noise) else Partial(function)
+    bound = drawing(function, one_number)
     means = _some_means(env)
     if function is _bernoulli and means.max() > 1:
         raise ValueError(

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import GetAttrKey, Partial
 
+from jaxssp._core._identity import built_in
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, static
 from jaxssp.envs._features._sparse import spread
 from jaxssp.envs._features._structures import Copies, Dense, OneHot, Sparse, Structure
+from jaxssp.envs._labels import Labels
 
 State = Any
 """An int32 index in a finite problem; any pytree of arrays otherwise."""
@@ -72,6 +74,7 @@ class ActiveFeatures:
     indices: Array  # [S, m] int32
     value: Array  # []
     size: int = static()  # k
+    is_reshifted: bool = static(default=False)  # See `Sparse`.
 
     @property
     def values(self) -> Array:
@@ -83,6 +86,7 @@ class ActiveFeatures:
 Copied = StateFeatures | ActiveFeatures
 
 
+@built_in
 @usual_promotion
 @dataclasses.dataclass(frozen=True, eq=False)
 class FiniteSpace(Space):
@@ -92,6 +96,7 @@ class FiniteSpace(Space):
     mask: Array  # [S, A] bool
     max_successors: int  # No pair leads to more next states; it sizes count tables.
     _has_random_costs: bool = False  # A pair may not always pay the same.
+    _labels: Labels | None = None  # None if states and actions have only numbers.
 
     @property
     def num_states(self) -> int:
@@ -116,7 +121,7 @@ class FiniteSpace(Space):
         if kept is None:
             return OneHot(actions, self.num_states * actions)
         if isinstance(kept, ActiveFeatures):
-            return Sparse(actions, actions * kept.size, kept.indices.shape[-1])
+            return Sparse(actions, actions * kept.size, kept.indices.shape[-1], kept.is_reshifted)
         if isinstance(kept, StateFeatures):
             return Copies(actions, actions * kept.values.shape[-1])
         return Dense(actions, kept.shape[-1])
@@ -169,12 +174,12 @@ def _keep_table(space: FiniteSpace, table: Any) -> None:
     vars(space)["table"] = table
 
 
-def _children(space: FiniteSpace) -> tuple[list[tuple[Any, Any]], tuple[int, bool]]:
+def _children(space: FiniteSpace) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
     arrays = [(GetAttrKey("table"), space._kept), (GetAttrKey("mask"), space.mask)]
-    return arrays, (space.max_successors, space._has_random_costs)
+    return arrays, (space.max_successors, space._has_random_costs, space._labels)
 
 
-def _from_children(settings: tuple[int, bool], arrays: Any) -> FiniteSpace:
+def _from_children(settings: tuple[Any, ...], arrays: Any) -> FiniteSpace:
     table, mask = arrays
     return FiniteSpace(table, mask, *settings)
 
@@ -192,6 +197,8 @@ class FunctionSpace(Space):
     _features: Partial  # It gives [A, d]; [k] for each action to copy; or if sparse, [m] indices.
     _mask: Partial | None
     _layout: Dense | Copies = static()
+    _examples: Partial | None = None  # Given this space, it returns a few states: see `_examples`.
+    _input: str | None = static(default=None)  # The key of the part that the features are given.
 
     @property
     def num_actions(self) -> int:
@@ -207,12 +214,23 @@ class FunctionSpace(Space):
 
     def _compact(self, state: State) -> Array:
         if isinstance(self._layout, Sparse):
-            return spread(self._features(state), self._layout.size)[:, None]
-        return jnp.atleast_2d(jnp.asarray(self._features(state), float)).T
+            return spread(self.active_features(state), self._layout.size)[:, None]
+        return jnp.atleast_2d(jnp.asarray(self._features(self._input_of(state)), float)).T
+
+    def _input_of(self, state: State) -> Any:
+        return state if self._input is None else state[self._input]
+
+    def _of_inputs(self) -> "FunctionSpace":
+        """The space whose states are what this one's features are given."""
+        return dataclasses.replace(self, _input=None)
+
+    def _example_inputs(self) -> Any:
+        assert self._examples is not None
+        return self._input_of(self._examples(self))
 
     def active_features(self, state: State) -> Array:
         if isinstance(self._layout, Sparse):
-            return self._features(state)
+            return self._features(self._input_of(state))
         return Space.active_features(self, state)
 
     def features(self, state: State) -> Array:

@@ -11,11 +11,13 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from jaxssp._core import _tree
+from jaxssp._core._identity import built_in
 from jaxssp._exact._model import Model
 from jaxssp._exact._solver import Solution
 from jaxssp.envs._base import Env
 from jaxssp.envs._features._tables import written_out
 from jaxssp.envs._finite import FiniteEnv, exact, from_model, rounded_cdf
+from jaxssp.envs._labels import Labels
 
 E = TypeVar("E", bound=Env)
 
@@ -77,6 +79,7 @@ def _stacked(parts: tuple[Any, ...]) -> Any:
     return _tree.stack([Partial(_own, jnp.int32(place), parts) for place in range(len(parts))])
 
 
+@built_in
 def _own(place: Array, functions: tuple[Partial, ...], *arguments: Any) -> Any:
     return lax.switch(place, functions, *arguments)
 
@@ -93,6 +96,8 @@ def _of_finite(problems: Sequence[FiniteEnv]) -> FiniteEnv:
         raise ValueError("envs.stack needs problems with one kind of cost noise")
     is_mixed = len({problem.space._structure for problem in problems}) > 1
     are_mixtures = len({getattr(model.bases, "shape", None) for model, _ in solved}) == 1
+    all_labels = {problem.space._labels for problem in problems}
+    labels = all_labels.pop() if len(all_labels) == 1 else Labels(b"", b"")
     by_move = any(model.move_costs is not None for model, _ in solved)
 
     def widen(model: Model, solution: Solution, noise: Partial | None) -> FiniteEnv:
@@ -113,7 +118,7 @@ def _of_finite(problems: Sequence[FiniteEnv]) -> FiniteEnv:
             if by_move
             else None,
         )
-        problem = from_model(model, solution)
+        problem = from_model(model, solution)._with_space(_labels=labels)
         problem = dataclasses.replace(problem, _has_rare_outcome=rare)._with_noise(noise)
         if spread:
             everywhere = jnp.arange(model.num_states, dtype=jnp.int32)

@@ -31,10 +31,13 @@ class Cell:
     problem_options: dict[str, Any]
     agent: str
     agent_options: dict[str, Any]
+    _sizes: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     @property
     def problem_title(self) -> str:
-        return titled(self.problem, self.problem_options)
+        """With named features, it ends with the sizes that were left to their defaults, and d."""
+        title = titled(self.problem, self.problem_options)
+        return f"{title} ({titled('', self._sizes).strip()})" if self._sizes else title
 
     @property
     def agent_title(self) -> str:
@@ -43,7 +46,7 @@ class Cell:
     @functools.cached_property
     def _name(self) -> str:
         """A name for its labels and options. Their order, and 1 against 1.0, do not matter."""
-        identity = json.loads(json.dumps(dataclasses.astuple(self)), parse_int=float)
+        identity = json.loads(json.dumps(dataclasses.astuple(self)[:4]), parse_int=float)
         return file_name(f"{self.problem} {self.agent}", identity)
 
     @property

@@ -18,9 +18,9 @@ import numpy as np
 from jaxssp import probes
 from jaxssp._core._archive import open_text, user_path
 from jaxssp._core._arguments import choice, integer, positive, real, root_seed
+from jaxssp._rollout._own_code import with_own_code
 from jaxssp._rollout._record import Record
 from jaxssp._rollout._result import RANKINGS
-from jaxssp._rollout._run import with_own_code
 from jaxssp._sweep import _sizing
 from jaxssp._sweep._choosing import ENGINES
 from jaxssp._sweep._resuming import going_on
@@ -65,6 +65,8 @@ class Experiment:
         lock: Hold the folder against other sweeps. Some cluster file systems cannot.
         probe: A function as for `Record`, or the name of one of `jaxssp.probes`.
         rank_by: What the report's tables compare: see `Report`.
+        assume_unchanged: Go on with a stored cell of the same labels although your functions cannot
+            be compared with its own, as for `jaxssp.sweep`. By default it is computed again.
 
     >>> Experiment(["detour"], [{"name": "lsvi-ucb", "bonus_scale": [0.5, 1]}], 64, 1000)
     Experiment(2 cells, 64 seeds, 1,000 episodes)
@@ -85,6 +87,7 @@ class Experiment:
     lock: bool = True
     probe: Callable[..., Any] | str | None = None
     rank_by: str = "total"
+    assume_unchanged: bool = False
 
     def __post_init__(self) -> None:
         for name in "seeds", "episodes":
@@ -93,7 +96,7 @@ class Experiment:
         real("checkpoint_seconds", self.checkpoint_seconds)
         choice("engine", self.engine, ENGINES)
         choice("rank_by", self.rank_by, RANKINGS)
-        for name in "keep_state", "lock":
+        for name in "keep_state", "lock", "assume_unchanged":
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"{name} must be true or false, not {getattr(self, name)!r}")
         if self.tile_width is not None:
@@ -214,7 +217,9 @@ class Experiment:
         held.enter_context(_folder.locked(folder, self.lock))
         manifest = _folder.manifest_of(folder)
         points = self._record().points
-        planner = Planner(folder, manifest, self.seeds, self.engine, self.tile_width)
+        planner = Planner(
+            folder, manifest, self.seeds, self.engine, self.tile_width, self.assume_unchanged
+        )
         view = planner.plan(recipes, sizer.of_new_cell, np.ndim(points) > 0)  # type: ignore[arg-type]
         _folder.clear_partial(folder)
         dataclasses.replace(manifest, is_pending=manifest.report != view).write(folder)

@@ -17,11 +17,14 @@ import numpy as np
 from jaxssp import agents, envs
 from jaxssp._core import _arguments
 from jaxssp._core._archive import COMPRESSIONS
+from jaxssp._core._identity import identify
 from jaxssp._rollout._loop import Job
-from jaxssp._rollout._run import describe, make_job, require_single, with_own_code
+from jaxssp._rollout._own_code import with_own_code
+from jaxssp._rollout._run import describe, make_job, require_single
 from jaxssp._sweep import _fingerprints
-from jaxssp._sweep._resuming import difference
-from jaxssp.envs._catalog import split_sizes
+from jaxssp._sweep._resuming import PROGRAMS, difference, if_unchanged, is_table
+from jaxssp.envs._catalog import given_options, options_of, split_sizes
+from jaxssp.envs._features._named import KINDS, default_sizes
 from jaxssp.experiment import _older
 from jaxssp.experiment._cell import Cell
 from jaxssp.experiment._manifest import CellRecord
@@ -72,33 +75,28 @@ class Recipe:
                     found[f"agent_{name}" if name in shared else name] = value
         found.update(self.hashes, env=self.cell.problem, per_seed=self.problem.per_seed)
         found.update({f"env_{name}": value for name, value in self.problem.options.items()})
-        found.update(seed=self.seed, problem_words=self._problem_words())
+        found.update(seed=self.seed)
         settings = json.loads(json.dumps(found, default=lambda value: value.tolist()))
         return CellRecord(str(self.cell), self.cell._name, settings)
 
-    def _problem_words(self) -> str:
-        """The options that choose built-in functions. Unlike a hash, they outlive an upgrade."""
-        problem, words = self.problem, []
-        is_table = isinstance(self.job.env, envs.FiniteEnv) and not problem.per_seed
-        is_own = isinstance(problem.source, envs.Env) or problem.own_features is not None
-        if not is_table and not is_own:
-            words.append(str(problem.source))
-        if problem.options.get("cost_noise"):
-            words.append(str(problem.options["cost_noise"]))
-        return " ".join(words)
+    def compared_with(self, record: CellRecord) -> tuple[dict[str, Any], str | None]:
+        """As `if_unchanged`, of a stored cell."""
+        stored, problem = record.settings, self.problem
+        is_named = not isinstance(problem.source, envs.Env) and problem.own_features is None
+        is_same = is_named and bool(stored.get("problem_words"))
+        if "hash_problem" not in stored:
+            is_same = is_named or is_table(self.job.env)
+        is_same &= record.label == self.cell._name
+        return if_unchanged(stored, self.record.settings, is_same)
 
-    def has_programs_of(self, record: CellRecord) -> bool:
-        """Whether the user's own functions do here what they did there."""
-        own = self.record.settings
-        names = ["hash_agent", "hash_probe", *([] if own["problem_words"] else ["hash_problem"])]
-        return all(own.get(name) == record.settings.get(name) for name in names)
+    def has_hashes(self, settings: dict[str, Any]) -> bool:
+        """Whether these settings have this cell's problem, agent and probe."""
+        return all(settings.get(name) == self.hashes.get(name) for name in PROGRAMS)
 
     def has_problems_of(self, record: CellRecord) -> bool:
         """Where each seed has its own problem: whether all get what seed 0's settings suggest."""
         if not self.problem.per_seed:
             return True
-        if callable(self.agent.source) and record.label != self.cell._name:
-            return False
         episodes = int(self.job.points[-1])
         if record.settings["num_episodes"] == episodes:
             return True
@@ -115,8 +113,9 @@ class Recipe:
             return False
         names = ["agent", "dtype", "seed", "per_seed"]
         if not _older.has_source(stored, self.problem.source):
-            names += ["hash_problem_data", "problem_words"]
-        return all(stored.get(name) == own[name] for name in names) and self.has_programs_of(record)
+            names.append("hash_problem_data")
+        stored, doubt = self.compared_with(record)
+        return all(stored.get(n) == own[n] for n in names) and self.has_hashes(stored) and not doubt
 
     def jobs_for(self, seeds: range, problems: dict[Hashable, envs.Env]) -> list[Job]:
         """The job of each seed, or the one that they share. `problems` keeps those built so far."""
@@ -224,6 +223,18 @@ def _problem(choice: Variant, seed: int, index: int) -> envs.Env:
     return envs.make(str(choice.source), **options)
 
 
+def _sizes(choice: Variant, env: envs.Env) -> dict[str, Any]:
+    """What a label must add to the options, to show how many features a name stands for."""
+    name = choice.options.get("features")
+    if choice.own_features is not None or name not in KINDS or env.box is None:
+        return {}
+    given = dict(choice.options)
+    own = {} if isinstance(choice.source, envs.Env) else options_of(str(choice.source))
+    left_out = default_sizes(name, env.box).items()
+    sizes = split_sizes(given, own)
+    return {size: value for size, value in left_out if size not in sizes} | {"d": env.dim}
+
+
 def _agent(choice: Variant, env: envs.Env, episodes: int) -> agents.Agent:
     if callable(choice.source):
         return choice.source(env, episodes, **choice.options)
@@ -253,7 +264,9 @@ def recipes(
             require_single(env, agent, "List them one by one.")
             if trajectory_steps:
                 raise ValueError("an experiment records no trajectories; use jaxssp.sweep")
-            cell = Cell(problem.label, problem.options, learner.label, learner.options)
+            cell = Cell(
+                problem.label, problem.options, learner.label, learner.options, _sizes(problem, env)
+            )
             if cell._name in found:
                 raise ValueError(f"{cell} appears twice: remove one, or give it another label")
             found[cell._name] = Recipe(cell, problem, learner, seed, job)
@@ -262,16 +275,19 @@ def recipes(
 
 def identified(recipes: list[Recipe]) -> list[Recipe]:
     """The recipes, with hashes of the code that they would run now."""
-    problems = {id(recipe.job.env): recipe.job.env for recipe in recipes}
-    hashes = {place: _fingerprints.of_problem(env) for place, env in problems.items()}
+    jobs = {id(recipe.job.env): recipe.job for recipe in recipes}
+    problems = {place: _fingerprints.of_problem(job) for place, job in jobs.items()}
     found = []
     for recipe in recipes:
-        job, agent = recipe.job, recipe.job.agent
-        if recipe.problem.per_seed:  # The other seeds' agents are built as they run.
-            agent = _agent(recipe.agent, job.env, int(job.points[-1]))
-            job = dataclasses.replace(job, agent=agent)
-        own = _fingerprints.of_agent(agent, job.env) | _fingerprints.of_probe(job)
-        found.append(dataclasses.replace(recipe, job=job, hashes=hashes[id(job.env)] | own))
+        job, problem = recipe.job, recipe.problem
+        arrays, identity = problems[id(job.env)]
+        if problem.per_seed:  # The other seeds' problems and agents are built as they run.
+            job = dataclasses.replace(job, agent=_agent(recipe.agent, job.env, int(job.points[-1])))
+            builder = recipe.agent.source if callable(recipe.agent.source) else None
+            options = given_options(problem.source, problem.options)
+            identity = identify(identity, problem.source, options, builder)
+        hashes = _fingerprints.hashes(job, (arrays, identity))
+        found.append(dataclasses.replace(recipe, job=job, hashes=hashes))
     return found
 
 

@@ -14,9 +14,10 @@ from jaxssp.agents._catalog import is_default
 from jaxssp.experiment import _older
 
 NAME = "experiment.json"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _NOT_IN_KEY = re.compile(
-    "|".join([*MAY_DIFFER, *PROGRAMS, "engine", "tile_width", "env", "env_.*"])
+    "|".join([*MAY_DIFFER, *PROGRAMS, "engine", "tile_width", "env", "env_.*", "problem_words"])
+    + "|hash_(version|libraries|unknown)"
 )
 
 
@@ -52,10 +53,10 @@ class CellRecord:
 
     @functools.cached_property
     def key(self) -> str:
-        """A hash of the problem's numbers, the settings, the revision and the seed.
+        """A hash of the problem's arrays, the settings, the revision and the seed.
 
-        Within a key, cells differ in their engine, their width or users' programs. An experiment
-        may leave the first two open, and programs can be compared only under the same libraries.
+        Within a key, cells differ in their engine, their width or their identities. An experiment
+        may leave the first two open, and identities cannot always be compared.
         """
         settings, agent = self.settings, self.settings["agent"]
         names = (name for name in settings if not _NOT_IN_KEY.fullmatch(name))
@@ -90,7 +91,7 @@ class Manifest:
                 raise ValueError("its checksum is wrong")
             if (version := stored.pop("format_version")) > FORMAT_VERSION:
                 raise NewerFormat(f"{path} has format {version}, which needs a newer jaxssp")
-            return cls.of(stored if version == FORMAT_VERSION else _older.manifest(version, stored))
+            return cls.of(stored if version >= 3 else _older.manifest(version, stored))
         except NewerFormat:
             raise
         except (ValueError, LookupError, TypeError, AttributeError, FileNotFoundError) as error:

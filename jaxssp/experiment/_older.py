@@ -1,4 +1,4 @@
-"""Folders of versions 1 and 2, read as today's. No other module knows their layout."""
+"""Folders of versions 1 to 3, read as today's."""
 
 import csv
 import hashlib
@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxssp._core._archive import user_path
 from jaxssp._rollout._result import Result
+from jaxssp.envs._features._named import KINDS
 from jaxssp.experiment._cell import Cell
 
 
@@ -70,9 +71,23 @@ def _record(name: str, cell: dict[str, Any], seed: int) -> dict[str, Any]:
     return {"title": cell["title"], "label": name, "settings": settings}
 
 
-def is_old(folder: str, label: str) -> bool:
-    """Whether a cell was begun in an earlier format, which named a folder by its label alone."""
-    return folder == label
+def may_be_wrong(settings: dict[str, Any], computed: dict[str, Any]) -> bool:
+    """Whether a cell from before version 4 may hold another problem's numbers.
+
+    Those versions did not see a side for each axis, nor a user's features beside built-in noise.
+
+    Args:
+        settings: Those under which the cell was begun.
+        computed: Those of one of its files.
+    """
+    begun, used = (
+        {k: v for k, v in s.items() if k.startswith("env_")} for s in (settings, computed)
+    )
+    has_sides = any(name.endswith("side") and np.ndim(value) for name, value in begun.items())
+    has_own_features = begun.get("env_features") not in (None, "one-hot", *KINDS)
+    is_hidden = has_own_features and bool(settings.get("problem_words"))
+    is_shared = "agent" in computed and begun != used  # A checkpoint of version 2 has no settings.
+    return "hash_version" not in settings and (has_sides or is_hidden or is_shared)
 
 
 def has_source(settings: dict[str, Any], source: Any) -> bool:

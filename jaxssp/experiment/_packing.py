@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from jaxssp import agents, envs
-from jaxssp._core._tracing import is_built_in, shapes_of
+from jaxssp._core._identity import has_own_code, is_built_in
+from jaxssp._core._tracing import shapes_of
 from jaxssp._core._tree import num_bytes, stack
 from jaxssp._rollout._loop import Job
 from jaxssp._sweep import _sizing
@@ -173,7 +174,7 @@ def _can_differ_by_lane(part: envs.Env | agents.Agent) -> bool:
         return is_built_in(part) and num_bytes(shapes) <= _MAX_PROBLEM_BYTES
     # Stacking gives a Python integer a fixed type, which a user's code may not expect.
     has_integers = any(isinstance(leaf, int) for leaf in jax.tree.leaves(part))
-    return num_bytes(shapes) <= _MAX_AGENT_BYTES and (part._is_all_built_in or not has_integers)
+    return num_bytes(shapes) <= _MAX_AGENT_BYTES and not (has_integers and has_own_code(part))
 
 
 def _varies(group: list[Backlog]) -> Varies:

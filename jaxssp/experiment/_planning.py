@@ -3,13 +3,14 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 import json
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from jaxssp._sweep import _resuming
-from jaxssp._sweep._fingerprints import UNCHECKED
 from jaxssp._sweep._sizing import Sizing
 from jaxssp.experiment import _older
 from jaxssp.experiment._cell import file_name
@@ -22,7 +23,13 @@ class Planner:
     """Adds an experiment to `manifest`, in time that is linear in the cells of both."""
 
     def __init__(
-        self, folder: Path, manifest: Manifest, seeds: int, engine: str, tile_width: int | None
+        self,
+        folder: Path,
+        manifest: Manifest,
+        seeds: int,
+        engine: str,
+        tile_width: int | None,
+        assume_unchanged: bool,
     ) -> None:
         self._folder = folder
         self._manifest = manifest
@@ -30,6 +37,7 @@ class Planner:
         self._seeds = seeds
         self._engine = engine
         self._tile_width = tile_width
+        self._assume_unchanged = assume_unchanged
         self._by_key: dict[str, list[str]] = collections.defaultdict(list)
         self._by_label: dict[str, list[str]] = collections.defaultdict(list)
         for name in manifest.cells:
@@ -77,43 +85,44 @@ class Planner:
         has_width = engine == "fused" or self._tile_width in (None, width)
         return self._engine in ("auto", engine) and has_width
 
-    def _has_other_optimum(self, name: str, recipe: Recipe) -> bool:
-        """True if the stored cell measured its regret against another optimum.
-
-        That can happen only in an earlier format. A file that holds seed 0 shows it.
-        """
-        if not _older.is_old(name, self._cells[name].label):
-            return False
-        for pattern in "result.npz", "*-0-*.npz":
-            for path in (self._folder / "cells" / name).glob(pattern):
-                with contextlib.suppress(ValueError):
-                    return _resuming.has_other_optimum(read(path)[0], recipe.job.reference)
-        return False
+    def _fault_of(self, name: str, recipe: Recipe) -> str | None:
+        """What may be wrong with a cell of an earlier format, as its files of seed 0 show."""
+        record, place = self._cells[name], self._folder / "cells" / name
+        if "hash_version" in record.settings:
+            return None
+        for path in [*place.glob("result.npz"), *place.glob("*-0-*.npz")]:
+            with contextlib.suppress(ValueError):
+                result = read(path)[0]
+                if _older.may_be_wrong(record.settings, result.settings):
+                    return "numbers that may be another problem's"
+                is_other = _resuming.has_other_optimum(result, recipe.job.reference)
+                return "another optimum in its regret" if is_other else None
+        return None
 
     def _find_same_cell(self, recipe: Recipe) -> str | None:
-        """The folder that holds this computation under any label, preferring the fused engine."""
-        cells, wanted = self._cells, recipe.record
-        names = [
-            name
-            for name in self._by_key.get(wanted.key, [])
-            if self._has_suitable_engine(cells[name])
-        ]
-        names = [name for name in names if recipe.has_problems_of(cells[name])]
-        names = [name for name in names if not self._has_other_optimum(name, recipe)]
-        names.sort(key=lambda name: cells[name].settings["engine"] != "fused")
-        for name in names:
-            if recipe.has_programs_of(cells[name]):
-                return name
-        labelled = [name for name in names if cells[name].label == wanted.label]
-        if len(labelled) == 1:  # With several, there is no telling which is meant.
-            record = cells[labelled[0]]
-            settings = _resuming.with_programs_taken_over(record.settings, wanted.settings)
-            record = dataclasses.replace(record, settings=settings)
-            if recipe.has_programs_of(record):
-                _warn(f"{recipe.cell} {UNCHECKED}; if there was one, choose another folder")
-                cells[labelled[0]] = record
-                return labelled[0]
-        return None
+        """The folder that holds this computation under any label, preferring the fused engine.
+
+        If the user vouches for functions that cannot be compared, it is the one of this label.
+        """
+        found, vouched = {}, {}
+        for name in self._by_key.get(recipe.record.key, []):
+            record = self._cells[name]
+            settings, doubt = recipe.compared_with(record)
+            is_same = self._has_suitable_engine(record) and recipe.has_hashes(settings)
+            if is_same and recipe.has_problems_of(record) and not self._fault_of(name, recipe):
+                if not doubt:
+                    found[name] = settings
+                elif self._assume_unchanged and record.label == recipe.record.label:
+                    vouched[name] = settings
+        # Between cells whose hashes differ, there is no telling which the user means.
+        stored = {tuple(map(self._cells[n].settings.get, _resuming.PROGRAMS)) for n in vouched}
+        if not found and len(stored) == 1:
+            found = dict([vouched.popitem()])
+        if not found:
+            return None
+        name = min(found, key=lambda name: found[name]["engine"] != "fused")
+        self._cells[name] = dataclasses.replace(self._cells[name], settings=found[name])
+        return name
 
     def _find_older_revision(self, recipe: Recipe, run: Extent) -> str | None:
         """The folder where an older revision of the agent has finished this cell, if any."""
@@ -122,7 +131,7 @@ class Planner:
             if self._has_suitable_engine(record) and recipe.is_revision_of(record):
                 store = Store(self._folder / "cells" / name, record, run, [])
                 is_finished = not store.missing(self._seeds).size
-                if is_finished and not self._has_other_optimum(name, recipe):
+                if is_finished and not self._fault_of(name, recipe):
                     _warn(
                         f"{recipe.cell} is reported as revision {record.settings['revision']} of "
                         "the agent computed it; for today's, choose another folder"
@@ -134,17 +143,24 @@ class Planner:
         label = recipe.record.label
         settings = recipe.record.settings | {"engine": sizing.engine, "tile_width": sizing.width}
         if earlier := self._by_label.get(label):
-            stored = _resuming.with_programs_taken_over(self._cells[earlier[-1]].settings, settings)
-            reason = _resuming.difference(stored, settings) or "other settings for some seeds"
-            if self._has_other_optimum(earlier[-1], recipe) and "problem" not in reason:
-                reason = "another optimum in its regret"
-            if "revision" in stored and stored["revision"] != settings.get("revision"):
-                reason = f"revision {stored['revision']} of the agent"
+            reason = self._why_not(earlier[-1], recipe, settings)
             _warn(f"{recipe.cell} is computed again, beside the earlier one, which has {reason}")
-        name = file_name(f"{recipe.cell.problem} {recipe.cell.agent}", [label, settings])
+        title = f"{recipe.cell.problem} {recipe.cell.agent}"
+        names = (file_name(title, [label, settings, *[n] * bool(n)]) for n in itertools.count())
+        name = next(name for name in names if name not in self._cells)
         self._cells[name] = dataclasses.replace(recipe.record, settings=settings)
         self._index(name)
         return name
+
+    def _why_not(self, name: str, recipe: Recipe, settings: dict[str, Any]) -> str:
+        """What keeps the stored cell `name` from being the one with these settings."""
+        stored, doubt = recipe.compared_with(self._cells[name])
+        if "revision" in stored and stored["revision"] != settings.get("revision"):
+            return f"revision {stored['revision']} of the agent"
+        reason = _resuming.difference(stored, settings) or self._fault_of(name, recipe)
+        if doubt and not reason:
+            return f"{doubt}; to go on with such a cell, set assume_unchanged"
+        return reason or "other settings for some seeds"
 
 
 def _warn(message: str) -> None:

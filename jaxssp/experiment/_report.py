@@ -13,7 +13,7 @@ from jaxssp._core._archive import replacing, user_path
 from jaxssp._core._arguments import choice
 from jaxssp._core._statistics import estimate
 from jaxssp._rollout._result import CURVES, RANKINGS, Result, curve_name
-from jaxssp.experiment import _pictures
+from jaxssp.experiment import _older, _pictures
 from jaxssp.experiment._cell import Cell
 from jaxssp.experiment._manifest import Manifest, View
 from jaxssp.experiment._report_files import replacing_report
@@ -188,6 +188,13 @@ def load_report(folder: str | os.PathLike[str]) -> Report:
     if manifest.report is None:
         raise ValueError(f"the sweep in {folder} is not finished: run it again")
     report = report_of(manifest.report, stores_of(path, manifest, manifest.report))
+    for cell, result in report.results.items():
+        if _older.may_be_wrong(manifest.cells[cell.folder].settings, result.settings):
+            warnings.warn(
+                f"{cell} may hold another problem's numbers, by a fault of jaxssp 0.3.0 and "
+                "earlier: run its sweep again, which computes it anew",
+                stacklevel=2,
+            )
     if manifest.is_pending:
         warnings.warn(
             f"a later sweep in {folder} is not finished; this is the one before", stacklevel=2

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxssp._core._archive import NewerFormat
+from jaxssp._core._identity import fields_of
 from jaxssp._core._status import Status
 from jaxssp._rollout._loop import RunState
 from jaxssp._rollout._result import OnDisk, Result, Settings, read_result
@@ -37,11 +38,6 @@ def read(path: Path) -> tuple[Result, dict[str, Any] | None]:
     result = read_result(path, _older.as_result)
     text = result.settings.pop("label", None)
     return result, _older.label(json.loads(text)) if text else None
-
-
-def _fields_of(value: Any) -> dict[str, Any]:
-    """Unlike `dataclasses.asdict`, it copies nothing."""
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
 def _seeds_in(pieces: list[_Piece]) -> np.ndarray:
@@ -79,7 +75,7 @@ class Store:
 
     def _save(self, result: Result, path: Path, **more: int) -> None:
         label = {"folder": self.path.name, "record": self.record, "run": self.run}
-        text = json.dumps(label, default=_fields_of)
+        text = json.dumps(label, default=fields_of)
         settings = Settings(result.settings, label=text, **more)
         dataclasses.replace(result, settings=settings).save(path)
 

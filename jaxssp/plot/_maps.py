@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from jaxssp._core._identity import has_own_code
 from jaxssp._core._tracing import tracing_as
-from jaxssp._rollout._own_code import own_parts
 from jaxssp._rollout._result import Result
 from jaxssp.agents import Agent, Frozen
 from jaxssp.envs import Env, FiniteEnv
@@ -118,7 +118,7 @@ def values(
         title, numbers = "optimal value", _optimal(env, image.states, "values")
     else:
         memory = _memory(agent, result)
-        with tracing_as(object() if own_parts((agent, env.space)) else None):
+        with tracing_as(object() if has_own_code((agent, env.space)) else None):
             q_values = jax.jit(Agent._fresh_q_values)(agent, env.space, memory, image.states)
         title, numbers = "learned value", np.maximum(np.min(q_values, axis=1), 0)
     ax = _draw_background(image, ax, title)

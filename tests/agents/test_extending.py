@@ -170,21 +170,21 @@ def walk(price=1.0, table=(0.5, 0.5)):
 
 @pytest.mark.slow
 def test_an_experiment_notices_a_change_to_users_functions(tmp_path, computed):
-    def run(problem=None, actions=(1, 0, 1), **fields):
+    def run(problem=None, actions=(1, 0, 1), **options):
         problems = [{"name": problem or walk(), "label": "walk"}]
-        learners = [{"name": lambda env, k: scripted(actions, **fields), "label": "script"}]
-        return Experiment(problems, learners, 1, 5).run(tmp_path).table()[0]["mean"]
+        learners = [{"name": lambda env, k: scripted(actions), "label": "script"}]
+        return Experiment(problems, learners, 1, 5, **options).run(tmp_path).table()[0]["mean"]
 
     def upgrade():
         manifest = Manifest.read(tmp_path)
         for record in manifest.cells.values():
-            record.settings.update(hash_libraries="older ones", hash_problem="", hash_agent="")
+            older = {name: record.settings[name] + "0" for name in ("hash_problem", "hash_agent")}
+            record.settings.update(older, hash_libraries="older ones")
         manifest.write(tmp_path)
 
     assert run() == run() == 10
     upgrade()
-    with pytest.warns(UserWarning, match="cannot be noticed"):
-        assert run() == 10
+    assert run(assume_unchanged=True) == run() == 10 and len(computed) == 1
     with pytest.warns(UserWarning, match="script on walk is computed again.* another agent"):
         assert run(actions=(1, 1, 1)) == 10
     for changed, cost in (walk(price=2.0), 10), (walk(table=(0.5, 0.25)), 15):
@@ -193,7 +193,10 @@ def test_an_experiment_notices_a_change_to_users_functions(tmp_path, computed):
     assert len(computed) == 4
     upgrade()
     with pytest.warns(UserWarning, match="computed again"):  # Any of the four might be meant.
-        assert run() == 10
+        assert run(assume_unchanged=True) == 10
+    upgrade()
+    with pytest.warns(UserWarning, match="other library versions.* set assume_unchanged"):
+        assert run(walk(table=(0.5, 0.25))) == 15
 
 
 @pytest.mark.parametrize("form", ["table", "buffer", "counts"])

@@ -83,7 +83,7 @@ def test_the_sizes_of_the_default_tiles():
     names = "acrobot", "puddle-world", "pendulum"
     assert [envs.make(name).dim for name in names] == [3 * 8 * 7**4, 4 * 8 * 81, 3 * 8 * 81]
     cars = envs.mountain_car("tiles", 8, 8), envs.mountain_car("tiles"), envs.mountain_car()
-    assert [car.dim for car in cars] == [3 * 8 * 81, 3 * 4 * 49, 3 * 36]
+    assert [car.dim for car in cars] == [3 * 8 * 81, 3 * 8 * 81, 3 * 100]
 
 
 def test_radial_features_are_normalised_gaussians():

@@ -5,6 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
+from jaxssp._core._identity import built_in
 from jaxssp._core._promotion import usual_promotion
 from jaxssp.envs._base import Canvas, Env
 from jaxssp.envs._families._control import Basis, problem, within, wrapped
@@ -31,6 +32,7 @@ def _rates(state: Array, torque: Array) -> Array:
     return jnp.stack([upper_speed, lower_speed, upper_rate, lower_rate])
 
 
+@built_in
 @usual_promotion
 def _sample(key: Array, state: Array, action: Array) -> Array:
     """One step of the classical Runge–Kutta method."""
@@ -42,25 +44,25 @@ def _sample(key: Array, state: Array, action: Array) -> Array:
     return jnp.concatenate([wrapped(moved[:2]), jnp.clip(moved[2:], -limits, limits)])
 
 
+@built_in
 def _is_goal(state: Array) -> Array:
     return -jnp.cos(state[0]) - jnp.cos(state[0] + state[1]) > 1
 
 
+@built_in
 def _reset(key: Array) -> Array:
     return within(key, 0.1, 4)
 
 
-def acrobot(features: Basis = "tiles", side: int | None = None, tilings: int = 8) -> Env:
+def acrobot(features: Basis = "tiles", side: int | None = None, tilings: int | None = None) -> Env:
     """Two hanging links with a motor between them, whose tip must swing a link's length up.
 
     A state is the two angles and their velocities, and the actions are torques of −1, 0 and 1. Each
     step costs 1, and there is no time limit. The optimum is not known, so runs report the cost.
 
     Args:
-        features: Each action copies `tile_features`, `radial_features` or `fourier_features`.
-        side: The tiles along each axis, 6 by default; or the bumps or the waves, 3 by default.
-        tilings: Of the tiles.
+        features: Each action copies the features of that name, as from `with_features`.
+        side: The tiles, the bumps or the waves along each axis; by default, as there.
+        tilings: Of the tiles; likewise.
     """
-    if side is None:
-        side = 6 if features == "tiles" else 3
     return problem(_BOX, features, side, tilings, sample=_sample, is_goal=_is_goal, reset=_reset)

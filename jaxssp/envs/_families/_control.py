@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._arguments import choice
+from jaxssp._core._identity import built_in
 from jaxssp.envs._base import Canvas, Env
 from jaxssp.envs._features._named import named_features
 from jaxssp.envs._functions import from_functions
@@ -16,12 +17,19 @@ from jaxssp.envs._functions import from_functions
 Basis = Literal["tiles", "radial", "fourier"]
 
 
+@built_in
 def _unit_cost(state: Array, action: Array) -> Array:
     return jnp.ones(())
 
 
 def problem(
-    box: Canvas, basis: Basis, side: int, tilings: int, *, cost: Any = _unit_cost, **functions: Any
+    box: Canvas,
+    basis: Basis,
+    side: Any,
+    tilings: int | None,
+    *,
+    cost: Any = _unit_cost,
+    **functions: Any,
 ) -> Env:
     """A problem whose least cost is 1, with features over its box."""
     assert box.actions is not None

@@ -1,6 +1,5 @@
 """Gridworlds from text maps."""
 
-import dataclasses
 from collections.abc import Mapping
 
 import jax.numpy as jnp
@@ -67,7 +66,7 @@ def gridworld(
     paid = np.array([prices[symbol] for symbol in cells[floor]])
     starts = cells[floor] == "S"
     env = from_arrays(rows, paid, starts / starts.sum())
-    return dataclasses.replace(env, cells=jnp.asarray(numbers, jnp.int32))
+    return env._with_map(jnp.asarray(numbers, jnp.int32))
 
 
 def grid_3x4() -> FiniteEnv:

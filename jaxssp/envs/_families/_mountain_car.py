@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxssp._core._identity import built_in
 from jaxssp._core._promotion import usual_promotion
 from jaxssp.envs._base import Canvas, Env
 from jaxssp.envs._families._control import Basis, problem
@@ -13,6 +14,7 @@ _FORCE, _GRAVITY, _FLAG = 0.001, 0.0025, 0.5
 _CANVAS = Canvas(LOW, HIGH, ("position", "velocity"), ("left", "coast", "right"))
 
 
+@built_in
 @usual_promotion
 def _sample(key: Array, state: Array, action: Array) -> Array:
     position, velocity = state
@@ -22,24 +24,28 @@ def _sample(key: Array, state: Array, action: Array) -> Array:
     return jnp.stack([position, jnp.where((position <= LOW[0]) & (velocity < 0), 0, velocity)])
 
 
+@built_in
 def _is_goal(state: Array) -> Array:
     return (state[0] >= _FLAG) & (state[1] >= 0)
 
 
+@built_in
 @usual_promotion
 def _reset(key: Array) -> Array:
     return jnp.stack([-0.6 + 0.2 * jax.random.uniform(key, dtype=jnp.float32).astype(float), 0])
 
 
-def mountain_car(features: Basis = "radial", side: int = 6, tilings: int = 4) -> Env:
+def mountain_car(
+    features: Basis = "radial", side: int | None = None, tilings: int | None = None
+) -> Env:
     """A car too weak to climb to the flag, which must swing to and fro. Each step costs 1.
 
     A state is (position, velocity), and the actions push left, coast and push right. There is no
     time limit. The problem is not linear, and its optimum is not known, so runs report the cost.
 
     Args:
-        features: Each action copies `tile_features`, `radial_features` or `fourier_features`.
-        side: The tiles, the bumps or the waves along each axis.
-        tilings: Of the tiles. The benchmark has 8 of them, and a side of 8.
+        features: Each action copies the features of that name, as from `with_features`.
+        side: The tiles, the bumps or the waves along each axis; by default, as there.
+        tilings: Of the tiles; likewise.
     """
     return problem(_CANVAS, features, side, tilings, sample=_sample, is_goal=_is_goal, reset=_reset)

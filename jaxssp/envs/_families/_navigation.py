@@ -10,6 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxssp._core._arguments import integer
+from jaxssp._core._identity import built_in
 from jaxssp._core._numerics import matmul
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, static
@@ -29,6 +30,7 @@ class _Square:
     side: int = static()
 
 
+@built_in
 @usual_promotion
 def _features(square: _Square, position: Any, xp: Any = jnp) -> Any:
     """[..., A, d] Bilinear weights, over the cells' centres, of the point one cell ahead."""
@@ -38,6 +40,7 @@ def _features(square: _Square, position: Any, xp: Any = jnp) -> Any:
     return (tents[..., 0, :, None] * tents[..., 1, None, :]).reshape(*aim.shape[:-1], side**2)
 
 
+@built_in
 @usual_promotion
 def _sample(square: _Square, key: Array, position: Array, action: Array) -> Array:
     draws = jax.random.uniform(key, (4,), jnp.float32)
@@ -47,16 +50,19 @@ def _sample(square: _Square, key: Array, position: Array, action: Array) -> Arra
     return (cell + draws[2:]) / square.side
 
 
+@built_in
 @usual_promotion
 def _cost(square: _Square, position: Array, action: Array) -> Array:
     return matmul(_features(square, position)[action], square.costs)
 
 
+@built_in
 @usual_promotion
 def _is_goal(square: _Square, position: Any) -> Any:
     return (position >= 1 - 1 / square.side).all(axis=-1)
 
 
+@built_in
 def _reset(key: Array) -> Array:
     return jnp.array(_START)
 

@@ -5,6 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
+from jaxssp._core._identity import built_in
 from jaxssp._core._promotion import usual_promotion
 from jaxssp.envs._base import Canvas, Env
 from jaxssp.envs._families._control import Basis, problem, within, wrapped
@@ -15,6 +16,7 @@ _BOX = Canvas(
 )
 
 
+@built_in
 @usual_promotion
 def _sample(key: Array, state: Array, action: Array) -> Array:
     angle, velocity = state
@@ -24,15 +26,17 @@ def _sample(key: Array, state: Array, action: Array) -> Array:
     return jnp.stack([wrapped(angle + _SECONDS * velocity), velocity])
 
 
+@built_in
 def _is_goal(state: Array) -> Array:
     return (jnp.abs(state[0]) < 0.2) & (jnp.abs(state[1]) < 1)
 
 
+@built_in
 def _reset(key: Array) -> Array:
     return jnp.array([math.pi - 0.05, 0]) + within(key, 0.05, 2)
 
 
-def pendulum(features: Basis = "tiles", side: int | None = None, tilings: int = 8) -> Env:
+def pendulum(features: Basis = "tiles", side: int | None = None, tilings: int | None = None) -> Env:
     """A hanging pendulum, too weak to rise at once, that must arrive at the top slowly.
 
     A state is (angle from the top, velocity), and the actions are torques of −2, 0 and 2. The goal
@@ -40,10 +44,8 @@ def pendulum(features: Basis = "tiles", side: int | None = None, tilings: int = 
     optimum is not known, so runs report the cost.
 
     Args:
-        features: Each action copies `tile_features`, `radial_features` or `fourier_features`.
-        side: The tiles along each axis, 8 by default; or the bumps or the waves, 10 by default.
-        tilings: Of the tiles.
+        features: Each action copies the features of that name, as from `with_features`.
+        side: The tiles, the bumps or the waves along each axis; by default, as there.
+        tilings: Of the tiles; likewise.
     """
-    if side is None:
-        side = 8 if features == "tiles" else 10
     return problem(_BOX, features, side, tilings, sample=_sample, is_goal=_is_goal, reset=_reset)

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jaxssp._core._identity import built_in
 from jaxssp._core._numerics import normal
 from jaxssp._core._promotion import usual_promotion
 from jaxssp.envs._base import Canvas, Env
@@ -15,11 +16,13 @@ _PUDDLES = ((0.1, 0.75), (0.45, 0.75)), ((0.45, 0.4), (0.45, 0.8))  # Lines alon
 _RADIUS, _PRICE_OF_DEPTH = 0.1, 400
 
 
+@built_in
 @usual_promotion
 def _sample(key: Array, state: Array, action: Array) -> Array:
     return jnp.clip(state + _STRIDE * jnp.array(_MOVES)[action] + _NOISE * normal(key, 2), 0, 1)
 
 
+@built_in
 @usual_promotion
 def _cost(state: Array, action: Array) -> Array:
     ends = jnp.array(_PUDDLES)
@@ -27,15 +30,19 @@ def _cost(state: Array, action: Array) -> Array:
     return 1 + _PRICE_OF_DEPTH * jnp.maximum(_RADIUS - distances, 0).sum()
 
 
+@built_in
 def _is_goal(state: Array) -> Array:
     return state[0] + state[1] >= 1.9
 
 
+@built_in
 def _reset(key: Array) -> Array:
     return jnp.array([0.25, 0.6])
 
 
-def puddle_world(features: Basis = "tiles", side: int | None = None, tilings: int = 8) -> Env:
+def puddle_world(
+    features: Basis = "tiles", side: int | None = None, tilings: int | None = None
+) -> Env:
     """A walk to the far corner of the unit square, around two puddles that lie in the way.
 
     A state is (x, y), and the actions move up, right, down and left by 0.05, with noise. A step
@@ -43,12 +50,10 @@ def puddle_world(features: Basis = "tiles", side: int | None = None, tilings: in
     known, so runs report the cost.
 
     Args:
-        features: Each action copies `tile_features`, `radial_features` or `fourier_features`.
-        side: The tiles along each axis, 8 by default; or the bumps or the waves, 10 by default.
-        tilings: Of the tiles.
+        features: Each action copies the features of that name, as from `with_features`.
+        side: The tiles, the bumps or the waves along each axis; by default, as there.
+        tilings: Of the tiles; likewise.
     """
-    if side is None:
-        side = 8 if features == "tiles" else 10
     return problem(
         _BOX, features, side, tilings, sample=_sample, cost=_cost, is_goal=_is_goal, reset=_reset
     )

@@ -1,6 +1,5 @@
 """The racetrack problem (Barto, Bradtke and Singh 1995), by the rules of ZMDP."""
 
-import dataclasses
 import functools
 import itertools
 
@@ -82,7 +81,7 @@ def from_cells(cells: np.ndarray, error_probability: float) -> FiniteEnv:
     rows = sparse.coo_array((table[:, 2], places), (9 * states, states + 1))
     env = from_arrays(rows, 1.0, (np.arange(states) < len(restart)) / len(restart))
     symbols = jnp.asarray(cells.view(np.uint32), jnp.uint8)
-    return dataclasses.replace(env, _track=Track(symbols, jnp.asarray(np.array(cars), jnp.int32)))
+    return env._with_map(track=Track(symbols, jnp.asarray(np.array(cars), jnp.int32)))
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from scipy import sparse
 
 from jaxssp._core._arguments import integer, require_concrete
@@ -15,9 +16,10 @@ from jaxssp._core._tree import copied
 from jaxssp.envs import _checks
 from jaxssp.envs._base import Env
 from jaxssp.envs._calls import strong
+from jaxssp.envs._examples import around
 from jaxssp.envs._features._named import named_features
-from jaxssp.envs._features._sparse import active_indices, sparse_size
-from jaxssp.envs._features._tables import checked_table, on_device
+from jaxssp.envs._features._sparse import active_indices, sparse_form
+from jaxssp.envs._features._tables import as_reshifted, checked_table, on_device
 from jaxssp.envs._finite import FiniteEnv, exact, from_model
 from jaxssp.envs._functions import function_space
 from jaxssp.envs._spaces import FiniteSpace, Space
@@ -67,7 +69,7 @@ def _with_table(env: FiniteEnv, features: Any) -> FiniteEnv:
         features = _at_coordinates(env, features)
     features = None if features is None else checked_table(features, model.costs.shape)
     changed = from_model(dataclasses.replace(model, features=features), solution)
-    return dataclasses.replace(changed, cells=env.cells, _track=env._track)._with_noise(env._noise)
+    return changed._with_map(env.cells, env._track)._with_noise(env._noise)
 
 
 def _at_coordinates(env: FiniteEnv, features: Callable[[Any], Any]) -> Any:
@@ -78,10 +80,11 @@ def _at_coordinates(env: FiniteEnv, features: Callable[[Any], Any]) -> Any:
             f"shape [{env.num_states}, k] or [{env.num_states}, {env.num_actions}, d]"
         )
     points = jnp.asarray(coordinates, float)
-    if (size := sparse_size(features, points[0])) is None:
+    if (form := sparse_form(features, points[0], 1)) is None:
         one = jax.eval_shape(features, points[0])
         _checks.require_size("the features", len(points), *one.shape)
         return np.asarray(jax.vmap(features)(points))
+    size = form.size
     indices = np.asarray(jax.vmap(functools.partial(active_indices, features))(points))
     if (is_outside := (indices < 0) | (indices >= size)).any():
         raise ValueError(
@@ -90,7 +93,8 @@ def _at_coordinates(env: FiniteEnv, features: Callable[[Any], Any]) -> Any:
         )
     rows, active = np.indices(indices.shape)[0], indices.shape[1]
     entries = np.full(indices.size, active**-0.5), (rows.ravel(), indices.ravel())
-    return sparse.csr_array(entries, shape=(len(points), size))
+    table = sparse.csr_array(entries, shape=(len(points), size))
+    return as_reshifted(table) if form.is_reshifted else table
 
 
 def make_space(
@@ -119,7 +123,8 @@ def make_space(
         raise ValueError("make_space needs either num_states=, or state= to show a state's shape")
     if num_states is None:
         at_state = functools.partial(_example, copied(state))
-        return function_space(features or jnp.asarray, at_state, actions, action_mask)
+        examples = Partial(around, *at_state())
+        return function_space(features or jnp.asarray, at_state, actions, action_mask, examples)
     shape = integer("num_states", num_states), actions
     successors = integer("max_successors", max_successors or shape[0] + 1)
     if features is None:

@@ -5,61 +5,22 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
 from jaxssp._core._arguments import format_count, integer, positive, root_seed
+from jaxssp._core._identity import built_in
 from jaxssp._core._numerics import fold
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, static
 from jaxssp.envs import _checks
+from jaxssp.envs._features._boxes import Box
 from jaxssp.envs._features._sparse import MAX_SIZE, marked
+from jaxssp.envs._features._tilings import shifts_of
 
 MAX_FEATURES = 2**16
-
-
-@pytree
-class _Box:
-    low: Array  # [n]
-    span: Array  # [n]
-    sides: tuple[int, ...] = static()
-
-    def scaled(self, point: Any) -> Array:
-        """[n] Where `point` lies, from 0 to 1 along each axis. One outside is moved to the edge."""
-        is_array = jax.tree_util.all_leaves([point])
-        coordinates = jnp.ravel(jnp.asarray(point)) if is_array else ravel_pytree(point)[0]
-        if coordinates.shape != self.low.shape:
-            raise ValueError(
-                f"these features take {len(self.low)} coordinates, not {len(coordinates)}"
-            )
-        return jnp.clip((coordinates - self.low) / self.span, 0, 1)
-
-
-def corners(low: Any, high: Any) -> tuple[np.ndarray, np.ndarray]:
-    """[n] each: a caller's corners of a box, checked."""
-    low, high = (np.atleast_1d(_checks.numbers(*pair)) for pair in (("low", low), ("high", high)))
-    if low.ndim != 1 or low.shape != high.shape:
-        raise ValueError(f"low and high must be vectors of one length, not {low} and {high}")
-    if not (np.isfinite(low) & np.isfinite(high) & (low < high)).all():
-        raise ValueError(f"low must be below high on each axis, and both finite: {low}, {high}")
-    return low, high
-
-
-def _box(low: Any, high: Any, name: str, sides: Any, least: int) -> _Box:
-    low, high = corners(low, high)
-    if np.ndim(sides) and len(sides) != len(low):
-        raise ValueError(f"{name} must be one number, or one for each of the {len(low)} axes")
-    listed = sides if np.ndim(sides) else [sides] * len(low)
-    span = high.astype(np.float64) - low
-    return _Box(
-        jnp.array(low, float),
-        jnp.asarray(span, float),
-        tuple(integer(name, side, low=least) for side in listed),
-    )
 
 
 def _require_few(count: int, limit: int = MAX_FEATURES) -> None:
@@ -75,8 +36,9 @@ def _product(factors: list[Array]) -> Array:
     return product
 
 
+@built_in
 @usual_promotion
-def _radial(box: _Box, width: Array, point: Any) -> Array:
+def _radial(box: Box, width: Array, point: Any) -> Array:
     def along(x: Array, side: int) -> Array:
         squares = ((x * (side - 1) - jnp.arange(side)) / width) ** 2
         bumps = jnp.exp((squares.min() - squares) / 2)  # The largest is 1, so none underflows.
@@ -91,7 +53,8 @@ def radial_features(
     """A function from a point [n] to Gaussian bumps on a grid, [sideⁿ], scaled to norm 1.
 
     Args:
-        low: [n] The box's lower corner. A point outside the box counts as one on its edge.
+        low: [n] The box's lower corner; for points that are dictionaries, a dictionary like them.
+            A point outside the box counts as one on its edge.
         high: [n] Its upper corner.
         side: The centres along an axis, from edge to edge: one number, or one for each axis.
         width: Each bump's standard deviation, as a share of the distance between centres.
@@ -99,13 +62,21 @@ def radial_features(
     >>> radial_features([0, 0], [1, 1], side=3)(jnp.array([0.2, 0.9])).shape
     (9,)
     """
-    box = _box(low, high, "side", side, least=2)
+    box = Box.of(low, high, "side", side, least=2)
     _require_few(math.prod(box.sides))
     return Partial(_radial, box, jnp.asarray(positive("width", width), float))
 
 
+@pytree
+class _Tilings:
+    shifts: Array  # [tilings, n]
+    is_reshifted: bool = static()  # See `Sparse`.
+
+
+@built_in
 @usual_promotion
-def _tiles(box: _Box, shifts: Array, point: Any) -> Any:
+def _tiles(box: Box, tilings: _Tilings, point: Any) -> Any:
+    shifts = tilings.shifts
     scaled = box.scaled(point)
     cells = jnp.floor(scaled * jnp.array(box.sides) + shifts).astype(jnp.int32)
     extents = [side + 1 for side in box.sides]
@@ -115,33 +86,38 @@ def _tiles(box: _Box, shifts: Array, point: Any) -> Any:
     indices = jnp.where(
         jnp.isnan(scaled).any(), -1, firsts + fold(jnp.add, cells * strides, axis=1)
     )
-    return marked(indices, len(shifts) * math.prod(extents))
+    return marked(indices, len(shifts) * math.prod(extents), tilings.is_reshifted)
 
 
 def tile_features(
-    low: Any, high: Any, tiles: Any = 4, *, tilings: int = 4
+    low: Any, high: Any, tiles: Any = 4, *, tilings: int = 4, displacement: Any = None
 ) -> Callable[[Any], Array]:
     """A function from a point [n] to its tile coding, [tilings · (tiles + 1)ⁿ], of norm 1.
 
-    Tiling j is shifted by j (2i + 1) / `tilings` of a tile along axis i (Miller and Glanz 1996),
-    so that the tilings do not line up along the diagonal. These are `sparse_features`, of which
-    there may be 2²⁰.
+    These are `sparse_features`, of which there may be 2²⁰.
 
     Args:
         low: As for `radial_features`.
         high: As for `radial_features`.
         tiles: The tiles that span an axis: one number, or one for each axis.
         tilings: How many shifted grids.
+        displacement: Tiling j is shifted by j · `displacement[i]` / `tilings` of a tile along axis
+            i. By default it is the odd numbers that share no factor with `tilings` (after Miller
+            and Glanz 1996), so that each axis has every shift, and no two tilings line up along the
+            diagonal where that can be avoided.
     """
-    box = _box(low, high, "tiles", tiles, least=1)
+    box = Box.of(low, high, "tiles", tiles, least=1)
     tilings = integer("tilings", tilings)
     _require_few(tilings * math.prod(side + 1 for side in box.sides), MAX_SIZE)
-    shifts = np.outer(np.arange(tilings), 2 * np.arange(len(box.sides)) + 1) % tilings / tilings
-    return Partial(_tiles, box, jnp.asarray(shifts, float))
+    axes = len(box.sides)
+    shifts = shifts_of(axes, tilings, displacement)
+    is_reshifted = (shifts != shifts_of(axes, tilings, 2 * np.arange(axes) + 1)).any()
+    return Partial(_tiles, box, _Tilings(jnp.asarray(shifts, float), bool(is_reshifted)))
 
 
+@built_in
 @usual_promotion
-def _waves(box: _Box, frequencies: Array, phases: Array, point: Any) -> Array:
+def _waves(box: Box, frequencies: Array, phases: Array, point: Any) -> Array:
     angles = fold(jnp.add, frequencies * box.scaled(point)[:, None]) + phases
     return jnp.cos(angles) / math.sqrt(len(phases))
 
@@ -163,7 +139,7 @@ def fourier_features(
     >>> fourier_features([0] * 8, [1] * 8, order=2, coupling=2)(jnp.zeros(8)).shape
     (129,)
     """
-    box, order = _box(low, high, "order", 1, least=1), integer("order", order)
+    box, order = Box.of(low, high, "order", 1, least=1), integer("order", order)
     axes = len(box.sides)
     counts = range(min(axes if coupling is None else integer("coupling", coupling), axes) + 1)
     size = sum(math.comb(axes, count) * order**count for count in counts)
@@ -194,7 +170,7 @@ def random_features(
             0.5 / ⁿ√k · √n: what that many features can resolve.
         seed: Of the waves' directions and phases.
     """
-    box, size = _box(low, high, "size", 1, least=1), integer("size", size, high=MAX_FEATURES)
+    box, size = Box.of(low, high, "size", 1, least=1), integer("size", size, high=MAX_FEATURES)
     axes = len(box.sides)
     _checks.require_size("the frequencies", size, axes)
     if width is None:

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from jax import Array
 
 from jaxssp._core._arguments import choice, integer
+from jaxssp.envs._features._boxes import corners
 from jaxssp.envs._features._continuous import (
     fourier_features,
     radial_features,
@@ -18,23 +18,26 @@ from jaxssp.envs._features._continuous import (
 Features = Callable[[Any], Array]
 
 
-def _tiles(low: Any, high: Any, *, side: Any = None, tilings: int = 8) -> Features:
-    if side is None:
-        side = 8 if np.size(low) <= 3 else 4
+_SIDES = {  # For 1, 2, 3, 4 and more axes.
+    "tiles": (8, 8, 8, 6, 4),
+    "radial": (10, 10, 6, 3, 3),
+    "fourier": (10, 10, 6, 3, 3),
+}
+
+
+def _tiles(low: Any, high: Any, *, side: Any, tilings: int) -> Features:
     return tile_features(low, high, side, tilings=tilings)
 
 
-def _radial(low: Any, high: Any, *, side: Any = None, width: float = 0.7) -> Features:
-    if side is None:
-        side = {1: 10, 2: 10, 3: 6}.get(np.size(low), 3)
+def _radial(low: Any, high: Any, *, side: Any, width: float = 0.7) -> Features:
     return radial_features(low, high, side, width=width)
 
 
-def _fourier(low: Any, high: Any, *, side: int = 4, coupling: int | None = None) -> Features:
+def _fourier(low: Any, high: Any, *, side: int, coupling: int | None = None) -> Features:
     return fourier_features(low, high, integer("side", side, low=2) - 1, coupling=coupling)
 
 
-_KINDS: dict[str, Callable[..., Features]] = {
+KINDS: dict[str, Callable[..., Features]] = {
     "tiles": _tiles,
     "radial": _radial,
     "fourier": _fourier,
@@ -43,15 +46,23 @@ _KINDS: dict[str, Callable[..., Features]] = {
 
 
 def _sizes_of(name: str) -> list[str]:
-    return list(inspect.signature(_KINDS[name]).parameters)[2:]
+    return list(inspect.signature(KINDS[name]).parameters)[2:]
 
 
-SIZES = frozenset(size for name in _KINDS for size in _sizes_of(name))
+SIZES = frozenset(size for name in KINDS for size in _sizes_of(name))
+
+
+def default_sizes(name: str, box: tuple[Any, Any]) -> dict[str, Any]:
+    """The defaults that set how many features of this kind the box gets."""
+    if name == "random":
+        return {"size": 256}
+    side = _SIDES[name][min(len(corners(*box)[0]), 5) - 1]
+    return {"side": side, "tilings": 8} if name == "tiles" else {"side": side}
 
 
 def named_features(name: str, box: tuple[Any, Any] | None, sizes: dict[str, Any]) -> Features:
     """See `with_features`."""
-    choice("features", name, _KINDS)
+    choice("features", name, KINDS)
     for size in sizes:
         choice(f"option of {name} features", size, _sizes_of(name))
     if box is None:
@@ -59,4 +70,5 @@ def named_features(name: str, box: tuple[Any, Any] | None, sizes: dict[str, Any]
             f"{name} features need a problem with coordinates: a map, a bounded observation, or "
             "from_functions(..., box=(low, high)). Pass a function or an array instead"
         )
-    return _KINDS[name](*box, **sizes)
+    given = {size: value for size, value in sizes.items() if value is not None}
+    return KINDS[name](*box, **default_sizes(name, box) | given)

@@ -16,9 +16,11 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxssp._core._arguments import integer
+from jaxssp._core._identity import built_in
 from jaxssp._core._programs import as_partial
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tracing import trace
+from jaxssp.envs._features._structures import Sparse
 
 MAX_SIZE = 2**20
 
@@ -31,6 +33,7 @@ class _Active:
 
     indices: Array  # [m] int32
     size: int
+    is_reshifted: bool  # See `Sparse`.
 
 
 @usual_promotion
@@ -44,26 +47,29 @@ def spread(indices: Array, size: int, value: Any = None) -> Array:
     return jnp.where(((indices >= 0) & (indices < size)).all(), vector, jnp.nan)
 
 
-def marked(indices: Array, size: int) -> Any:
+def marked(indices: Array, size: int, is_reshifted: bool = False) -> Any:
     """What a function with sparse features returns."""
-    return _Active(indices, size) if _wants_indices.value else spread(indices, size)
+    return _Active(indices, size, is_reshifted) if _wants_indices.value else spread(indices, size)
 
 
+@built_in
 def active_indices(features: Callable[[Any], Any], state: Any) -> Array:
-    """[m] int32, of a function whose `sparse_size` is not None."""
+    """[m] int32, of a function whose `sparse_form` is not None."""
     with _wants_indices(True):
         return features(state).indices
 
 
-def sparse_size(features: Callable[[Any], Any], state: Any) -> int | None:
-    """k, if the function returns sparse features just as it got them. `state` may be abstract."""
+def sparse_form(features: Callable[[Any], Any], state: Any, actions: int) -> Sparse | None:
+    """None unless the function returns sparse features as it got them. `state` may be abstract."""
     found = []
     try:
         with _wants_indices(True):
             trace(lambda state: found.append(features(state)), state)
     except Exception:  # It computes with the vector. Any real fault shows when that is traced.
         return None
-    return found[0].size if isinstance(found[0], _Active) else None
+    if not isinstance(active := found[0], _Active):
+        return None
+    return Sparse(actions, actions * active.size, len(active.indices), active.is_reshifted)
 
 
 def _from_indices(active: Partial, state: Any, *, size: int) -> Any:

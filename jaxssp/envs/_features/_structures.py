@@ -20,6 +20,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxssp._core._identity import built_in
 from jaxssp._core._numerics import fold, matmul
 
 
@@ -72,6 +73,7 @@ class Factored(Structure):
         """[d, n] φ of the one action that `is_chosen` [A, n] marks, or 0 where it marks none."""
 
 
+@built_in
 class Dense(Factored):
     """Any features."""
 
@@ -99,6 +101,7 @@ class Dense(Factored):
         return fold(jnp.add, jnp.where(is_chosen, batch, 0), axis=1)
 
 
+@built_in
 class Copies(Factored):
     """Each action has its own copy of the same k features of the state, so that d = A·k.
 
@@ -138,17 +141,20 @@ class Copies(Factored):
         return jnp.where(is_chosen[:, None], batch[:, 0], 0).reshape(self.dim, -1)
 
 
+@built_in
 @dataclasses.dataclass(frozen=True)
 class Sparse(Copies):
     """Copies of k features, of which m are active in each state, and all with one value."""
 
     count: int
+    is_reshifted: bool = False  # They are tilings that jaxssp 0.3 shifted otherwise.
 
     @property
     def active(self) -> int:
         return self.count
 
 
+@built_in
 class OneHot(Structure):
     """Feature s·A + a is 1 for the pair (s, a) alone. Λ is diagonal, and its sums are counts."""
 

@@ -1,5 +1,6 @@
 """Features of finitely many states."""
 
+import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from scipy import sparse
 from jaxssp._core._arguments import integer
 from jaxssp.envs import _checks
 from jaxssp.envs._features._sparse import MAX_SIZE
+from jaxssp.envs._features._tilings import shifts_of
 from jaxssp.envs._spaces import ActiveFeatures, StateFeatures
 
 Table = np.ndarray | ActiveFeatures
@@ -19,6 +21,7 @@ _MOST_ACTIVE = 0.5  # The share of a state's features, up to which they count as
 
 def checked_table(features: Any, shape: tuple[int, ...]) -> Table:
     """A caller's features in float64, or as indices if they are sparse. `shape` is S and A."""
+    is_reshifted = getattr(features, "is_reshifted", False)
     if not sparse.issparse(features):
         features = _checks.numbers("features", features)
     if features.ndim != 2:
@@ -29,10 +32,22 @@ def checked_table(features: Any, shape: tuple[int, ...]) -> Table:
             f"not {list(features.shape)}"
         )
     if (active := _as_active(features)) is not None:
-        return active
+        return dataclasses.replace(active, is_reshifted=is_reshifted)
     features = _checks.numbers("features", features)
     _checks.require_finite("the feature", features, ("state", "coordinate"))
     return features.astype(np.float64)
+
+
+class _Reshifted(np.ndarray):
+    is_reshifted = True
+
+
+def as_reshifted(table: Any) -> Any:
+    """A dense or sparse table, marked as tilings that jaxssp 0.3 shifted otherwise."""
+    if not sparse.issparse(table):
+        return table.view(_Reshifted)
+    table.is_reshifted = True
+    return table
 
 
 def _as_active(features: Any) -> ActiveFeatures | None:
@@ -58,7 +73,7 @@ def on_device(features: Table | None) -> Any:
         return None
     if isinstance(features, ActiveFeatures):
         value = jnp.asarray(features.value, float)
-        return ActiveFeatures(jnp.asarray(features.indices), value, features.size)
+        return dataclasses.replace(features, indices=jnp.asarray(features.indices), value=value)
     values = jnp.asarray(features, float)
     return StateFeatures(values) if values.ndim == 2 else values
 
@@ -89,12 +104,20 @@ def aggregation(groups: Any) -> np.ndarray:
     return (numbers[:, None] == np.arange(len(labels))).astype(np.float64)
 
 
-def tile_coding(coordinates: Any, tiles: int = 4, tilings: int = 2, *, dense: bool = True) -> Any:
+def tile_coding(
+    coordinates: Any,
+    tiles: int = 4,
+    tilings: int = 2,
+    *,
+    dense: bool = True,
+    displacement: Any = None,
+) -> Any:
     """[S, k] Tile coding of each state's coordinates, [S, n], with rows of norm 1.
 
-    Each tiling cuts the coordinates' range into `tiles` parts an axis, shifted by a fraction of a
-    tile from the last. Tiles that hold no state are left out. With `dense=False` the result is a
-    SciPy sparse array, which `with_features` takes too, and which may have 2²⁰ columns.
+    Each tiling cuts the coordinates' range into `tiles` parts an axis, and is shifted by
+    `displacement` as in `tile_features`. Tiles that hold no state are left out. With `dense=False`
+    the result is a SciPy sparse array, which `with_features` takes too, and which may have 2²⁰
+    columns.
     """
     points = _checks.numbers("coordinates", coordinates).astype(np.float64)
     points = points.reshape(len(points), -1)
@@ -102,9 +125,10 @@ def tile_coding(coordinates: Any, tiles: int = 4, tilings: int = 2, *, dense: bo
     tiles, tilings = integer("tiles", tiles), integer("tilings", tilings, high=1024)
     span = np.ptp(points, axis=0)
     scaled = (points - points.min(axis=0)) / np.where(span > 0, span, 1) * tiles * (1 - 1e-12)
+    shifts = shifts_of(points.shape[1], tilings, displacement)
     groups = [
-        np.unique(np.floor(scaled + shift / tilings), axis=0, return_inverse=True)[1].ravel()
-        for shift in range(tilings)
+        np.unique(np.floor(scaled + shift), axis=0, return_inverse=True)[1].ravel()
+        for shift in shifts
     ]
     firsts = np.cumsum([0, *(group.max() + 1 for group in groups)])
     columns = (np.stack(groups, axis=1) + firsts[:-1]).ravel()
@@ -113,7 +137,9 @@ def tile_coding(coordinates: Any, tiles: int = 4, tilings: int = 2, *, dense: bo
         (np.arange(len(columns)) // tilings, columns),
     )
     table = sparse.csr_array(entries, shape=(len(points), firsts[-1]))
-    if not dense:
-        return table
-    _checks.require_size("without dense=False, the features", *table.shape)
-    return table.toarray()
+    if dense:
+        _checks.require_size("without dense=False, the features", *table.shape)
+        table = table.toarray()
+    return (
+        as_reshifted(table) if (shifts != shifts_of(points.shape[1], tilings, 1)).any() else table
+    )

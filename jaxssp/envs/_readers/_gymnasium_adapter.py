@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxssp._core._tracing import is_built_in, tracing_as
+from jaxssp._core._identity import has_own_code
+from jaxssp._core._tracing import tracing_as
 from jaxssp.envs._base import Env
 from jaxssp.envs._finite import FiniteEnv
 
@@ -24,7 +25,7 @@ class Adapter(gymnasium.Env):
         if not isinstance(problem, Env) or problem.batch_shape:
             raise TypeError("to_gymnasium needs one problem from jaxssp.envs")
         self.problem = problem
-        self._code = None if is_built_in(problem) else uuid.uuid4()
+        self._code = uuid.uuid4() if has_own_code(problem) else None
         self.action_space = gymnasium.spaces.Discrete(problem.num_actions)
         self._penalty = max(problem.constants().get("cost_scale", 1.0), 1.0)
         self._state: Any = None

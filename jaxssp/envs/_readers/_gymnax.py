@@ -13,6 +13,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxssp._core._arguments import MAX_INT32, choice, real
+from jaxssp._core._identity import built_in
 from jaxssp._core._programs import as_partial
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, select, static
@@ -129,6 +130,7 @@ def _space_of(features: Any, at_state: Example, actions: int) -> FunctionSpace:
     return function_space(Partial(_observed, as_partial(features)), at_state, actions)
 
 
+@built_in
 def _constant(cost: Array, reward: Array) -> Array:
     return cost
 

@@ -1,0 +1,224 @@
+"""Telling whether two problems, agents or functions are the same.
+
+`identify` hashes the types that are listed here, and no others. A value with any other part is
+*unknown*, and equals nothing, so work on it is compiled and computed afresh.
+"""
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import json
+import re
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.extend import core, random
+from jax.tree_util import Partial
+
+from jaxssp._core._arguments import is_typed_key
+
+T = TypeVar("T")
+
+_NAMES: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+_PRIMITIVES = {
+    member
+    for module in (core.primitives, random, jax.lax, jax.lax.linalg)
+    for member in vars(module).values()
+    if isinstance(member, core.Primitive)
+}
+_PRIVATE_PRIMITIVES = re.compile(  # Pure ones of JAX's that it does not export.
+    "call_hi_primitive|custom_vmap_call|dot_general_ext|empty|eval_jaxpr|geqp3|geqrf|"
+    "platform_index|random_(clone|poisson|unwrap|wrap)"
+)
+_NO_EFFECT = re.compile(  # Parameters that name or place a computation, or repeat another one.
+    "name|inline|policy|computation|(in|out)_tree|ctx_mesh|devices|srcs|(in_|out_)?shardings?"
+)
+_JAX_TYPES: dict[str, Callable[[Any], Any]] = {  # Private ones, and the part that defines each.
+    "jax._src.custom_batching.ClosedRule": lambda closed: closed.rule,
+    "jax._src.flattree.FTTuple": lambda tree: [len(part) for part in tree.unpack()],
+    "jax._src.numpy.hijax.Nonzero": lambda primitive: primitive.params,
+    "jax._src.numpy.hijax.SearchSorted": lambda primitive: primitive.params,
+}
+_GENERATORS = "threefry2x32", "philox4x32", "jaxssp_philox", "rbg", "unsafe_rbg"
+_MAX_RULE_DEPTH = 4
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Identity:
+    """Two are equal only if their values compute the same."""
+
+    digest: str  # Of the parts that are known.
+    is_traced: bool = False  # It covers a jaxpr, so it holds under these library versions alone.
+    unknown: str | None = None  # The name of a part that could not be read.
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Identity) or self.unknown or other.unknown:
+            return False
+        return self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+
+def built_in(code: T) -> T:
+    """Declare that a class or a function is ours, and reads nothing but its fields or arguments.
+
+    It is then known by its name, under any version of JAX. Rename one whose results change.
+    """
+    named: Any = code
+    module = "" if isinstance(code, type) else named.__module__.rpartition(".")[2]
+    _NAMES[code] = f"{module}.{named.__name__}"
+    return code
+
+
+def is_built_in(value: Any) -> bool:
+    """Whether its class was declared `built_in`. A user's subclass of one was not."""
+    return type(value) in _NAMES
+
+
+def is_own(node: Any) -> bool:
+    """Whether a node of a pytree is of a user's class, or binds a user's function."""
+    if type(node) is Partial:
+        return not is_built_in(node.func) and _name_of(node.func) is None
+    is_plain = node is None or type(node) in (tuple, list, dict) or is_built_in(node)
+    return not is_plain and not jax.tree_util.all_leaves([node])
+
+
+def has_own_code(tree: Any) -> bool:
+    """Whether any node `is_own`. Only a trace can tell what such a tree does."""
+    return any(map(is_own, jax.tree.leaves(tree, is_leaf=is_own)))
+
+
+def identify(*values: Any) -> Identity:
+    """The identity of numbers, words, built-in pytrees with their static fields, and jaxprs."""
+    return _Reader().read(values)
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """A dataclass's fields by name. Unlike `dataclasses.asdict`, it copies nothing."""
+    return {field.name: vars(value)[field.name] for field in dataclasses.fields(value)}
+
+
+def _name_of(function: Any) -> str | None:
+    return _NAMES.get(function) if isinstance(function, type(_name_of)) else None
+
+
+def _digest(words: Any) -> str:
+    return hashlib.sha256(json.dumps(words).encode()).hexdigest()
+
+
+class _Reader:
+    """Turns values into JSON's types, and notes what it met on the way."""
+
+    def __init__(self, rules: tuple[str, ...] | None = ()) -> None:
+        self._rules = rules  # The derivative rules that it is inside; None to read none.
+        self.is_traced = False
+        self.unknown: str | None = None
+        self._jaxprs: dict[int, tuple[Any, str]] = {}  # Each is kept, so that its id stays its own.
+
+    def read(self, value: Any) -> Identity:
+        return Identity(_digest(self.words(value)), self.is_traced, self.unknown)
+
+    def words(self, value: Any) -> Any:
+        kind = type(value)
+        if value is None or kind in (bool, int, float, str):
+            return value
+        if kind is bytes:
+            return hashlib.sha256(value).hexdigest()
+        if kind is Identity:
+            self.is_traced |= value.is_traced
+            self.unknown = self.unknown or value.unknown
+            return value.digest
+        if isinstance(value, np.ndarray | np.generic | jax.Array):
+            return self._array(value)
+        if isinstance(value, np.dtype | enum.Enum):
+            return [kind.__name__, value.name]
+        if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
+            return self._jaxpr(value)
+        if is_built_in(value):
+            return [_NAMES[kind], self.words(getattr(kind, "_defining_parts", fields_of)(value))]
+        if kind is Partial:
+            return self.words(("Partial", value.func, value.args, value.keywords))
+        if kind is dict:
+            return {"dict": [self.words(item) for item in sorted(value.items())]}
+        if type(value) is type(random.threefry_prng_impl) and value.name in _GENERATORS:
+            return value.name
+        if isinstance(value, tuple | list):
+            return [self.words(part) for part in value]
+        if read := _JAX_TYPES.get(f"{kind.__module__}.{kind.__name__}"):
+            return [kind.__name__, self.words(read(value))]
+        return _name_of(value) or self._not_known(getattr(value, "__name__", kind.__name__))
+
+    def _not_known(self, name: str) -> str:
+        self.unknown = self.unknown or name
+        return "unknown"
+
+    def _array(self, value: Any) -> Any:
+        if isinstance(value, jax.core.Tracer) or value.dtype == object:
+            return self._not_known(type(value).__name__)
+        with jax.ensure_compile_time_eval():
+            array = np.asarray(jax.random.key_data(value) if is_typed_key(value) else value)
+        return [str(value.dtype), value.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+
+    def _jaxpr(self, closed: Any) -> str:
+        if id(closed) not in self._jaxprs:
+            self.is_traced, jaxpr = True, getattr(closed, "jaxpr", closed)
+            numbers: dict[Any, int] = {}
+
+            def atoms(*listed: Any) -> list[Any]:
+                return [self._atom(atom, numbers) for atom in listed]
+
+            words = [self.words(getattr(closed, "consts", ()))]
+            words += atoms(*jaxpr.constvars), atoms(*jaxpr.invars)
+            for equation in jaxpr.eqns:
+                words += self._equation(equation, jaxpr), atoms(*equation.invars, *equation.outvars)
+            self._jaxprs[id(closed)] = closed, _digest([*words, atoms(*jaxpr.outvars)])
+        return self._jaxprs[id(closed)][1]
+
+    def _atom(self, atom: Any, numbers: dict[Any, int]) -> Any:
+        aval = atom.aval
+        if type(aval) is not jax.core.ShapedArray:
+            return self._not_known(type(aval).__name__)
+        if isinstance(atom, core.Literal):
+            return self._array(np.asarray(atom.val)), str(aval.dtype), aval.weak_type
+        return numbers.setdefault(atom, len(numbers)), aval.shape, str(aval.dtype), aval.weak_type
+
+    def _equation(self, equation: Any, jaxpr: Any) -> Any:
+        name = equation.primitive.name
+        if equation.primitive not in _PRIMITIVES and not _PRIVATE_PRIMITIVES.fullmatch(name):
+            self._not_known(name)
+        options = {k: v for k, v in equation.params.items() if not _NO_EFFECT.fullmatch(k)}
+        if options.pop("jvp_jaxpr_fun", None) is not None and self._rules is not None:
+            options["rule"] = self._rule(equation, jaxpr, self._rules)
+        return name, self.words(options)
+
+    def _rule(self, equation: Any, jaxpr: Any, outer: tuple[str, ...]) -> Identity | int | str:
+        """A `custom_jvp` rule, and those inside it, of which most are that rule again."""
+        try:
+            derivative = _derivative(equation, jaxpr)
+        except Exception:  # A rule need not work until it is used.
+            return self._not_known("custom_jvp")
+        if (shallow := _Reader(rules=None).read(derivative).digest) in outer:
+            return outer.index(shallow)
+        if len(outer) == _MAX_RULE_DEPTH:
+            return self._not_known("custom_jvp")
+        return _Reader((*outer, shallow)).read(derivative)
+
+
+def _derivative(equation: Any, jaxpr: Any) -> Any:
+    """The jaxpr of `jax.jvp` of one equation of `jaxpr`."""
+    inputs = [core.Var(atom.aval) for atom in equation.invars]
+    alone = [equation.replace(invars=inputs)]
+    jaxpr = jaxpr.replace(constvars=[], invars=inputs, outvars=equation.outvars, eqns=alone)
+    call = core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, []))
+    avals, split = [each.aval for each in inputs], equation.params["num_consts"]
+
+    def jvp(constants: Any, primals: Any, tangents: Any) -> Any:
+        return jax.jvp(functools.partial(call, *constants), primals, tangents)
+
+    tangents = [aval.to_tangent_aval() for aval in avals[split:]]
+    return jax.make_jaxpr(jvp)(avals[:split], avals[split:], tangents)

@@ -1,0 +1,247 @@
+"""What a frozen policy was learned on, and whether another problem has the same.
+
+Features are recognised by their values on a few stored states. Unlike the identity of their
+program, those stay the same in another process and under another version of JAX.
+"""
+
+import dataclasses
+from typing import Any, Literal, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxssp._core._identity import built_in
+from jaxssp._core._promotion import usual_promotion
+from jaxssp._core._stored import Stored, by_path, restored
+from jaxssp._core._tree import in_default_float, pytree, static
+from jaxssp.envs._features._structures import Copies, OneHot
+from jaxssp.envs._labels import Labels, matched
+from jaxssp.envs._spaces import FiniteSpace, FunctionSpace, Space, State
+
+_TABLE_STATES = 64  # Of a finite problem, at which features are compared.
+_TOLERANCE = 2e-3  # As a share of their norm. A GPU may round a network's products to 10 bits.
+_AT_AN_EDGE = 2  # So many continuous states may differ, since rounding can put one in another tile.
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """What a policy's numbers belong to."""
+
+    kind: Literal["table", "one-hot", "copies", "pairs"]
+    num_states: int | None  # None if they are not numbered.
+    num_actions: int
+    dim: int
+
+    @classmethod
+    def of(cls, space: Space, is_table: bool = False) -> Self:
+        kinds: Any = {OneHot: "one-hot", Copies: "copies", object: "pairs"}
+        kind = next(kinds[each] for each in kinds if isinstance(space._structure, each))
+        states = space.num_states if isinstance(space, FiniteSpace) else None
+        return cls("table" if is_table else kind, states, space.num_actions, space.dim)
+
+    @property
+    def is_by_state(self) -> bool:
+        """Whether there is a number for each state and action, and no features are read."""
+        return self.kind in ("table", "one-hot")
+
+    def __str__(self) -> str:
+        states = "continuous" if self.num_states is None else f"{self.num_states:,}"
+        return {
+            "table": f"a finite problem with {states} states × {self.num_actions} actions",
+            "one-hot": f"one-hot features of {states} states × {self.num_actions} actions",
+            "copies": f"features of {states} states, {self.dim // self.num_actions:,} features × "
+            f"{self.num_actions} actions",
+            "pairs": f"features of pairs, d = {self.dim:,}, with {states} states and "
+            f"{self.num_actions} actions",
+        }[self.kind]
+
+
+class View(NamedTuple):
+    """One state, as a policy numbers it and its actions."""
+
+    space: Space
+    state: State
+    mask: Array  # [the policy's A] bool
+    slots: Array | None  # [the policy's A] The problem's number for each action, if that differs.
+
+
+@pytree
+@usual_promotion
+class Origin:
+    """The names, the layout and the features of the problem that a policy was learned on."""
+
+    layout: Layout = static()
+    labels: Labels | None = static()
+    states: dict[str, Array]  # [n, ...] Those of a continuous problem, by path.
+    marks: Array | None  # [n, 2, A] See `_marks`. None if no features are read, or can be tried.
+
+    @classmethod
+    def of(cls, space: Space, is_table: bool) -> Self:
+        layout = Layout.of(space, is_table)
+        if isinstance(space, FiniteSpace):
+            marks = None if layout.is_by_state else _marks(space, _some_states(space.num_states))
+            return cls(layout, space._labels, {}, marks)
+        if not isinstance(space, FunctionSpace) or space._examples is None:
+            return cls(layout, None, {}, None)
+        states = space._example_inputs()
+        return cls(layout, None, by_path(states), _marks(space._of_inputs(), states))
+
+    def order(self, space: Space) -> tuple[np.ndarray, np.ndarray] | None:
+        """See `matched`. None if both number alike, or if either has only numbers."""
+        labels = space._labels if isinstance(space, FiniteSpace) else None
+        if self.labels is None or labels is None or labels == self.labels:
+            return None
+        if not (labels.text and self.labels.text):
+            raise ValueError(
+                "this policy goes by names, and a stack of problems whose names differ keeps none"
+            )
+        return matched(self.labels, labels)
+
+    def space_for(self, space: Space) -> Space:
+        """The space in which the policy's rule is read. Raises ValueError if `space` is unlike."""
+        own, other = self.layout, Layout.of(space, self.layout.kind == "table")
+        order = self.order(space)
+        is_alike = (own.num_states is None, own.is_by_state) == (
+            other.num_states is None,
+            other.is_by_state,
+        )
+        if own.is_by_state:
+            is_alike &= order is not None or _sizes(own) == _sizes(other)
+        else:
+            has_actions = own.num_actions == other.num_actions
+            is_alike &= own.dim == other.dim and (
+                has_actions or bool(order and own.kind == "pairs")
+            )
+        if not is_alike:
+            raise ValueError(f"this policy is for {own}, and the problem has {Layout.of(space)}")
+        if order is None or own.kind == "pairs":
+            return space
+        rows, _ = order
+        assert isinstance(space, FiniteSpace) and space._labels and self.labels
+        # Features say what to do in a new state, provided that its actions are the usual ones.
+        if (rows < 0).any() and (own.is_by_state or not _has_one_order(self.labels, space._labels)):
+            state = space._labels.decoded()[0][int(rows.argmin())]
+            raise ValueError(f"this policy was learned on a problem without the state {state!r}")
+        if not own.is_by_state:
+            return space
+        return FiniteSpace(None, jnp.ones((own.num_states, own.num_actions), bool), 1)
+
+    def view(self, space: Space, state: State) -> View:
+        own_space, mask, order = self.space_for(space), space.action_mask(state), self.order(space)
+        if order is None or self.layout.kind == "pairs":
+            return View(space, state, mask, None)
+        row, slots = (jnp.asarray(each)[state] for each in order)
+        slots = jnp.where(row < 0, jnp.arange(len(slots), dtype=jnp.int32), slots)
+        state = row if self.layout.is_by_state else state
+        return View(own_space, state, mask[slots] & (slots >= 0), slots)
+
+    def differing(self, space: Space) -> Array:
+        """[] At how many of the stored states the features differ. Rounding does not count."""
+        if self.marks is None:
+            return jnp.int32(0)
+        stored = jnp.asarray(self.marks)
+        if isinstance(space, FiniteSpace):
+            stored, found = self._on_table(space, stored)
+        else:
+            found = _marks(*self._stored_states(space))
+        is_near = jnp.abs(found - stored) <= _TOLERANCE * stored[:, 1:]
+        count = (~is_near & jnp.isfinite(stored)).any(axis=(1, 2)).sum(dtype=jnp.int32)
+        spare = 0 if isinstance(space, FiniteSpace) else _AT_AN_EDGE
+        return jnp.where(count > spare, count, 0)
+
+    def _on_table(self, space: FiniteSpace, stored: Array) -> tuple[Array, Array]:
+        """The marks of the stored states that `space` has too, and its own marks of them."""
+        assert self.layout.num_states is not None
+        wanted = _some_states(self.layout.num_states)
+        actions = np.tile(np.arange(stored.shape[-1]), (space.num_states, 1))
+        rows, slots = self.order(space) or (np.arange(space.num_states), actions)
+        _, kept, states = np.intersect1d(wanted, rows, return_indices=True)
+        if not len(kept):
+            raise ValueError("this policy was learned on a problem whose states have other names")
+        found = _marks(space, states)
+        if self.layout.kind == "copies":
+            return stored[kept], found
+        slots = slots[states]
+        exists = (slots >= 0) & jnp.asarray(space.mask)[states[:, None], slots]
+        found = jnp.take_along_axis(found, slots[:, None], axis=2)
+        return jnp.where(exists[:, None], stored[kept], jnp.nan), found
+
+    def _stored_states(self, space: Space) -> tuple[Space, State]:
+        """The stored states in the classes of those of `space`, and the space that reads them."""
+        if isinstance(space, FunctionSpace) and space._examples is not None:
+            like = jax.eval_shape(FunctionSpace._example_inputs, space)
+            try:
+                return space._of_inputs(), restored(Stored(self.states), like)
+            except ValueError:
+                found = _shapes(jax.eval_shape(by_path, like))
+        elif list(self.states) == [""]:
+            return space, in_default_float(self.states[""])
+        else:
+            found = "not known"
+        raise ValueError(
+            f"this policy was learned on states of shape {_shapes(self.states)}, and the problem's "
+            f"are {found}, so their features cannot be compared"
+        )
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What a file keeps: JSON's types, and arrays by name."""
+        arrays = {f"states{path}": part for path, part in self.states.items()}
+        header: dict[str, Any] = {"layout": dataclasses.asdict(self.layout)}
+        if self.labels is not None:
+            words = np.frombuffer(self.labels.words, "<i4").tolist()
+            header.update(names=self.labels.text.decode(), words=words)
+        return header, arrays if self.marks is None else arrays | {"marks": self.marks}
+
+    @classmethod
+    def read(cls, header: dict[str, Any], arrays: dict[str, Any]) -> Self:
+        """The inverse of `stored`."""
+        labels = None
+        if "names" in header:
+            labels = Labels(header["names"].encode(), np.array(header["words"], "<i4").tobytes())
+        states = {name.removeprefix("states"): x for name, x in arrays.items() if name != "marks"}
+        return cls(Layout(**header["layout"]), labels, states, arrays.get("marks"))
+
+
+def _sizes(layout: Layout) -> tuple[int | None, int]:
+    return layout.num_states, layout.num_actions
+
+
+def _has_one_order(*both: Labels) -> bool:
+    """Whether each action has one number, in all the states of both problems."""
+    named = set()
+    for labels in both:
+        _, actions, words = labels.decoded()
+        slots = np.broadcast_to(np.arange(words.shape[1]), words.shape)
+        pairs = np.unique((words * words.shape[1] + slots)[words >= 0])
+        named |= {(actions[n // words.shape[1]], n % words.shape[1]) for n in pairs.tolist()}
+    return len(named) == len({slot for _, slot in named})
+
+
+def _some_states(count: int) -> np.ndarray:
+    return np.unique(np.linspace(0, count - 1, _TABLE_STATES).round().astype(np.int32))
+
+
+def _shapes(states: dict[str, Any]) -> Any:
+    shapes = {path: list(part.shape[1:]) for path, part in states.items()}
+    return shapes.get("", shapes)
+
+
+@usual_promotion
+def _marks(space: Any, states: State) -> Array:
+    """[n, 2, A] Each φ(state, action) times a fixed, irregular vector; and its norm."""
+    bits = jnp.arange(1, space.dim + 1, dtype=jnp.uint32)
+    for factor in 0x9E3779B1, 0x85EBCA6B:
+        bits = (bits ^ (bits >> 15)) * np.uint32(factor)
+    vector = (bits >> 8).astype(float) / 2**23 - 1
+
+    def of_state(state: State) -> Array:
+        structure, compact = space._structure, space._compact(state)
+        squares = structure.predict(jnp.ones_like(vector), compact**2)
+        marks = jnp.stack([structure.predict(vector, compact), jnp.sqrt(squares)])
+        is_read = isinstance(structure, Copies) or not isinstance(space, FiniteSpace)
+        return marks if is_read else jnp.where(space.action_mask(state), marks, jnp.nan)
+
+    return jax.lax.map(of_state, jax.tree.map(jnp.asarray, states))

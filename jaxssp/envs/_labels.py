@@ -1,0 +1,77 @@
+"""What a finite problem calls its states and actions, in a form that `jit` keeps static.
+
+A frozen policy carries the labels of the problem that it was learned on. Since both are static, it
+can find its states in another order even under a transformation.
+"""
+
+import dataclasses
+import functools
+import json
+from typing import Any, Self
+
+import numpy as np
+
+from jaxssp._core._identity import built_in
+from jaxssp._exact._names import Names
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Labels:
+    """Both fields are empty in a stack of problems whose labels differ."""
+
+    text: bytes = dataclasses.field(repr=False)  # JSON of the states, and of the words for actions.
+    words: bytes = dataclasses.field(repr=False)  # [S, A] int32: each pair's word, or −1.
+
+    @classmethod
+    def of_names(cls, names: Names, mask: np.ndarray) -> Self:
+        words = np.where(mask, names.words, -1).astype("<i4")
+        return cls(np.asarray(names.text).tobytes(), words.tobytes())
+
+    @classmethod
+    def of_places(cls, coordinates: np.ndarray, actions: int) -> Self:
+        """A map's states go by their coordinates, and its actions by their numbers."""
+        text = json.dumps([coordinates.tolist(), list(map(str, range(actions)))])
+        words = np.tile(np.arange(actions, dtype="<i4"), len(coordinates))
+        return cls(text.encode(), words.tobytes())
+
+    def decoded(self) -> tuple[list[Any], list[str], np.ndarray]:
+        """The states' names, the words for actions, and [S, A] which word each pair has."""
+        states, actions = json.loads(self.text)
+        states = [tuple(state) if isinstance(state, list) else state for state in states]
+        return states, actions, np.frombuffer(self.words, "<i4").reshape(len(states), -1)
+
+
+@functools.lru_cache(maxsize=4)
+def matched(own: Labels, other: Labels) -> tuple[np.ndarray, np.ndarray]:
+    """How the states and actions of `other` correspond to `own` ones, by name.
+
+    Returns:
+        [S of other] Each state's own number, and [S of other, own A] the number that `other`
+        gives each of that state's own actions. Both are −1 where there is none.
+    """
+    own_states, own_actions, own_words = own.decoded()
+    states, actions, words = other.decoded()
+    rows = _places(states, own_states)
+    words = np.append(_places(actions, own_actions), -1)[words]
+    wanted = np.where(rows[:, None] >= 0, own_words[rows], -1)
+    width = max(words.shape[1], wanted.shape[1])
+    have, want = (_pair_numbers(each, len(own_actions), width) for each in (words, wanted))
+    order = np.argsort(have)
+    found = order[np.searchsorted(have, want, sorter=order).clip(max=len(have) - 1)]
+    slots = np.where((have[found] == want) & (wanted.ravel() >= 0), found % words.shape[1], -1)
+    return rows, slots.reshape(wanted.shape).astype(np.int32)
+
+
+def _places(names: list[Any], among: list[Any]) -> np.ndarray:
+    numbers = {name: number for number, name in enumerate(among)}
+    return np.array([numbers.get(name, -1) for name in names], np.int32)
+
+
+def _pair_numbers(words: np.ndarray, count: int, width: int) -> np.ndarray:
+    """[S·A] A number for each state and word. A word that a state repeats gets several."""
+    keys = (np.arange(len(words))[:, None] * (count + 1) + words + 1).ravel()
+    order = np.argsort(keys, kind="stable")
+    earlier_uses = np.empty_like(keys)
+    earlier_uses[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return keys * width + earlier_uses
