@@ -2,11 +2,14 @@
 
 import contextlib
 import importlib
+import io
+import itertools
 import math
 import os
+import tarfile
 import uuid
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +18,8 @@ from numpy.lib import format as npy
 
 COMPRESSIONS = {".gz": "gzip", ".xz": "lzma", ".bz2": "bz2"}
 """The module that unpacks each ending. Some builds of Python lack one, so it is imported late."""
+
+_TAR_MARKS, _TAR_MARK_AT = (b"ustar\0", b"ustar  \0"), 257  # POSIX's, GNU's, and their offset.
 
 
 class NewerFormat(ValueError):
@@ -95,31 +100,59 @@ def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo, max_entries: float)
 def open_text(path: Path, max_bytes: int) -> Iterator[IO[str]]:
     """A UTF-8 file, with its line ends as they are and without a byte-order mark.
 
-    One that ends in .gz, .xz or .bz2 is unpacked, and the limit is on what it unpacks to.
+    One that ends in .gz, .xz or .bz2 is unpacked, and the limit is on what it unpacks to. That may
+    be a tar archive of one file, which is how Storm compresses a model.
     """
     if (size := path.stat().st_size) > max_bytes:
         raise ValueError(f"the file has {size:,} bytes; the limit is {max_bytes:,}")
-    opener: Callable[..., IO[Any]] = open
-    if path.suffix.lower() in COMPRESSIONS:
-        opener = importlib.import_module(COMPRESSIONS[path.suffix.lower()]).open
-        with opener(path, "rb") as packed:
-            _require_whole(packed, path.suffix, max_bytes)
-    try:
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            yield file
-    except UnicodeDecodeError:
-        raise ValueError("the file is not UTF-8 text; save it as UTF-8") from None
+    module = COMPRESSIONS.get(path.suffix.lower())
+    with importlib.import_module(module).open(path) if module else path.open("rb") as file:
+        content = _unpacked(file, path.suffix, max_bytes) if module else file
+        try:
+            with io.TextIOWrapper(content, encoding="utf-8-sig", newline="") as text:
+                yield text
+        except UnicodeDecodeError:
+            raise ValueError("the file is not UTF-8 text; save it as UTF-8") from None
 
 
-def _require_whole(packed: IO[bytes], ending: str, max_bytes: int) -> None:
-    """Unpack it and keep nothing. That is far quicker than parsing, and tests the checksum."""
-    size = 0
+def _unpacked(packed: IO[bytes], ending: str, max_bytes: int) -> Any:
+    """The bytes of a compressed file, or of the one file in a compressed tar archive.
+
+    A first pass unpacks everything and keeps nothing. That tests the size and the checksum, and is
+    far quicker than parsing.
+    """
     try:
+        head = packed.read(tarfile.BLOCKSIZE)
+        size = len(head)
         while size <= max_bytes and (block := packed.read(2**20)):
             size += len(block)
     except Exception as error:  # Each module has errors of its own.
         raise ValueError(
-            f"it is damaged, or not a {ending} file ({error}): fetch or compress it again"
+            f"it is damaged, or not a {ending} file ({error}): if it is plain text, drop the "
+            f"{ending} from its name, and otherwise fetch or compress it again"
         ) from None
+    _require_within(size, max_bytes)
+    packed.seek(0)
+    return _only_file(packed, max_bytes) if head.startswith(_TAR_MARKS, _TAR_MARK_AT) else packed
+
+
+def _only_file(tar: IO[bytes], max_bytes: int) -> Any:
+    """Open the one file of a tar archive. Folders, and the `._` files that macOS adds, are none."""
+    try:
+        archive = tarfile.TarFile(fileobj=tar)
+        files = (m for m in archive if m.isfile() and not Path(m.name).name.startswith("._"))
+        found = list(itertools.islice(files, 2))
+    except tarfile.TarError as error:
+        raise ValueError(f"its tar archive is damaged ({error}): fetch or pack it again") from None
+    if len(found) != 1:
+        raise ValueError(
+            f"it is a tar archive of {'several files' if found else 'no file'}: unpack it, and "
+            "load the file that you want"
+        )
+    _require_within(found[0].size, max_bytes)  # A sparse file is larger than its archive.
+    return archive.extractfile(found[0])
+
+
+def _require_within(size: int, max_bytes: int) -> None:
     if size > max_bytes:
         raise ValueError(f"the file unpacks to more than the limit of {max_bytes:,} bytes")

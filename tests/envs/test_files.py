@@ -2,7 +2,9 @@
 
 import bz2
 import gzip
+import io
 import lzma
+import tarfile
 
 import numpy as np
 import pytest
@@ -50,6 +52,67 @@ def test_damage_and_size_are_found_before_any_line_is_blamed(tmp_path, ending):
         envs.load(path)
     with pytest.raises(FileNotFoundError):
         envs.load(tmp_path / f"b.map{ending}")
+
+
+def tar_of(files, form=tarfile.PAX_FORMAT, headers=()):
+    """A tar archive of texts by name. A text of None makes a folder."""
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w", format=form) as archive:
+        for name, text in files.items():
+            member, data = tarfile.TarInfo(name), (text or "").encode()
+            member.type = tarfile.DIRTYPE if text is None else tarfile.REGTYPE
+            member.size, member.pax_headers = len(data), dict(headers)
+            archive.addfile(member, io.BytesIO(data))
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("ending", PACKERS)
+@pytest.mark.parametrize("name", FILES)
+def test_a_compressed_tar_archive_of_one_file_is_that_file(tmp_path, name, ending):
+    text, options, expected = FILES[name]
+    path = tmp_path / (name + ending)
+    for tar in (
+        tar_of({"model.drn": text}),
+        tar_of({"model": text}, headers={"mtime": "1.5"}),
+        tar_of({"in": None, "in/._a": "\0\5", "in/" + "a" * 200: text}, tarfile.GNU_FORMAT),
+    ):
+        path.write_bytes(PACKERS[ending](tar))
+        assert value(envs.load(path, **options)) == pytest.approx(expected)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_text_is_not_taken_for_a_tar_archive(tmp_path):
+    path, start = tmp_path / "a.csv.gz", "state,action,next_state,probability,cost\n0,"
+    path.write_bytes(gzip.compress(f"{start:m<257}ustar  d,goal,1,7\n".encode()))
+    assert value(envs.load(path)) == 7
+
+
+SPARSE = {"GNU.sparse.map": "0,3", "GNU.sparse.size": str(2**40)}
+
+
+@pytest.mark.parametrize(
+    "make, message",
+    [
+        (lambda: tar_of({"a": "S5G", "b": "S7G"}), "tar archive of several files: unpack it"),
+        (lambda: tar_of({"in": None}), "tar archive of no file"),
+        (lambda: tar_of({"a": "S" + "1" * 2000 + "G"})[:1024], "tar archive is damaged"),
+        (lambda: b"b" + tar_of({"a": "S5G"})[1:], "tar archive is damaged"),
+        (lambda: tar_of({"a": "?" * 9 * 2**20}), "more than the limit of 8,388,608 bytes"),
+        (lambda: tar_of({"a": "S5G"}, headers=SPARSE), "more than the limit of 8,388,608 bytes"),
+    ],
+)
+def test_any_other_tar_archive_is_refused(tmp_path, make, message):
+    (tmp_path / "a.map.gz").write_bytes(gzip.compress(make()))
+    with pytest.raises(ValueError, match=message):
+        envs.load(tmp_path / "a.map.gz")
+
+
+@pytest.mark.parametrize("ending", PACKERS)
+def test_plain_text_under_a_compressed_name_is_told_to_drop_the_ending(tmp_path, ending):
+    text, options, _ = FILES["a.drn"]
+    (tmp_path / f"a.drn{ending}").write_text(text)
+    with pytest.raises(ValueError, match=f"plain text, drop the {ending} from its name"):
+        envs.load(tmp_path / f"a.drn{ending}", **options)
 
 
 @pytest.mark.parametrize(

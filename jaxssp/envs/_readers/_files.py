@@ -36,7 +36,8 @@ def load(path: str | os.PathLike[str], **options: Any) -> FiniteEnv:
     .racetrack, .track
         A track for `racetrack`, in ZMDP's or in Barto's format, with its `error_probability`.
 
-    All but .npz may be compressed, with a further ending of .gz, .xz or .bz2.
+    All but .npz may be compressed, with a further ending of .gz, .xz or .bz2. Such a file may
+    hold a tar archive of one file, as Storm's do.
     """
     path = user_path(path)
     try:
