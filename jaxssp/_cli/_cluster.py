@@ -1,5 +1,6 @@
 """What JAX must be told to form a job, where its own choice would leave out a host or a card."""
 
+import math
 import re
 from collections.abc import Mapping
 
@@ -17,17 +18,39 @@ def address_to_bind(coordinator: str) -> str:
 
 
 def own_cards(variables: Mapping[str, str]) -> list[int] | None:
-    """This Slurm task's share of the cards that it sees. None leaves the choice to JAX, which
-    gives each task one."""
+    """This Slurm task's share of the cards that it sees, numbered from 0. None lets JAX choose.
+
+    JAX would give task i card i alone. That leaves cards idle where there are fewer tasks, and
+    names no card where Slurm shows each task only its own.
+    """
     cards = len([card for card in variables.get("CUDA_VISIBLE_DEVICES", "").split(",") if card])
     layout = variables.get("SLURM_STEP_TASKS_PER_NODE")
     if not cards or not layout or variables.get("JAX_LOCAL_DEVICE_IDS"):
         return None
-    if "SLURM_GPUS_PER_TASK" in variables:  # It sees only its own.
+    if _binding(variables) not in ("none", "closest"):  # The task sees only its own cards.
         return list(range(cards))
     tasks = [
         int(count)
         for count, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", layout)  # As in "4(x2),1".
         for _ in range(int(nodes or 1))
     ][int(variables["SLURM_NODEID"])]
-    return list(range(int(variables["SLURM_LOCALID"]) % cards, cards, tasks))
+
+    # Tasks that see the same cards form a group: the whole node, or under "closest" one socket.
+    # Slurm fills the sockets one by one or deals tasks out in turn. Either way, the tasks of a
+    # group get different places.
+    groups = max(int(variables.get("SLURM_GPUS_ON_NODE", cards)) // cards, 1)
+    sharers, task = math.ceil(tasks / groups), int(variables["SLURM_LOCALID"])
+    place = (task + task // math.lcm(groups, sharers)) % sharers
+    return list(range(place % cards, cards, sharers))
+
+
+def _binding(variables: Mapping[str, str]) -> str:
+    """The kind of `--gpu-bind` in force, such as "none", "closest", "per_task" or "map_gpu".
+
+    Slurm 24.11 reports it in SLURM_TRES_BIND. Slurm 22.05 does in SLURM_GPU_BIND, but leaves out
+    the binding that `--gpus-per-task` implies.
+    """
+    bindings = f"{variables.get('SLURM_TRES_BIND', '')}+gpu:{variables.get('SLURM_GPU_BIND', '')}"
+    if found := re.search(r"\bgpu:(?:verbose,)?(\w+)", bindings.lower()):
+        return found[1]
+    return "per_task" if "SLURM_GPUS_PER_TASK" in variables else "none"
