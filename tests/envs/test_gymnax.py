@@ -195,3 +195,68 @@ def test_acrobot_is_read_with_the_features_that_are_advised():
     agent = jaxssp.agents.make("lsvi-adaptive", env)
     half, whole = jaxssp.run(env, agent, jax.random.key(0), 60, record=2).cost
     assert (whole - half) / 30 < 200  # Random play takes about 2,000 steps.
+
+
+def test_the_discounting_chain_observes_its_time_over_its_own_limit():
+    chain = gymnax.make("DiscountingChain-bsuite")
+    env = envs.from_gymnax(*chain, features=jnp.ravel, cost=1.0, goal="end")
+    state, step = env.reset(KEY), jax.jit(env.step)
+    for time in range(1, 103):
+        state, _, at_goal = step(KEY, state, jnp.int32(3))
+        assert state["observation"].tolist() == pytest.approx([3, time / 100]) and not at_goal
+
+
+@dataclasses.dataclass(frozen=True)
+class Limit:
+    max_steps_in_episode: int = 4
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Adrift(Place):
+    ended: jax.Array
+
+
+class Drift(Corridor):
+    """Everything reads the limit. The step also tests it, and keeps the answer in the state."""
+
+    default_params = Limit()
+
+    def reset_env(self, key, params):
+        start = jnp.float32(1 / params.max_steps_in_episode)
+        return start, Adrift(start, jnp.int32(0), jnp.bool_(False))
+
+    def step_env(self, key, state, action, params):
+        limit = params.max_steps_in_episode
+        cell, time = state.cell + action / limit, state.time + 1
+        ended = state.ended | (cell >= self.right) | (time >= limit) | (time >= self.clock)
+        return cell, Adrift(cell, time, ended), -2 / limit, ended, {}
+
+
+@pytest.mark.parametrize("right, clock, steps", [(0.75, 99, 2), (2, 99, 7), (9, 6, 6)])
+def test_a_limit_that_the_step_tests_ends_nothing_and_changes_nothing_else(right, clock, steps):
+    env = envs.from_gymnax(Drift(0, right, (), clock), cost=jnp.negative, goal="end")
+    assert env.reset(KEY)["observation"] == 0.25
+    assert walked(env, [1] * (steps + 1)) == ([0.5] * steps + [0], True)
+
+
+@pytest.mark.parametrize(
+    "name", ["DiscountingChain-bsuite", "UmbrellaChain-bsuite", "MetaMaze-misc", "Breakout-MinAtar"]
+)
+@pytest.mark.slow
+def test_steps_are_gymnaxs_own_before_and_after_the_limit(name):
+    theirs, params = gymnax.make(name)
+    params = params.replace(max_steps_in_episode=3)
+    env = envs.from_gymnax(theirs, params, features=jnp.ravel, cost=1.0, goal="end")
+    ours, own = jax.jit(env.step), jax.jit(lambda *given: theirs.step_env(*given, params))
+    state, inner = env.reset(KEY), theirs.reset_env(KEY, params)[1]
+    for key in jax.random.split(KEY, 12):
+        action = jax.random.randint(key, (), 0, env.num_actions)
+        state, _, at_goal = ours(key, state, action)
+        observation, inner, _, ended, _ = own(key, inner, action)
+        jax.tree.map(np.testing.assert_allclose, state["inner"], inner)
+        np.testing.assert_allclose(state["observation"], observation)
+        assert at_goal == ended
+        if ended:
+            break
+    assert inner.time > 3

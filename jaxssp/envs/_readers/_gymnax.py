@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxssp._core._arguments import MAX_INT32, choice, real
+from jaxssp._core._arguments import choice, real
 from jaxssp._core._programs import as_partial
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, select, static
@@ -21,7 +21,7 @@ from jaxssp.envs._calls import Example, drawing, reading, state_of, strong, with
 from jaxssp.envs._features._continuous import MAX_FEATURES, radial_features
 from jaxssp.envs._features._named import named_features
 from jaxssp.envs._functions import FunctionSpace, function_space
-from jaxssp.envs._readers._gymnax_ends import Walks, walk
+from jaxssp.envs._readers._gymnax_ends import Walks, step_without_limit, walk
 from jaxssp.envs._spaces import State
 
 _MAX_DEFAULT_AXES = 3
@@ -154,8 +154,9 @@ def from_gymnax(
 ) -> Env:
     """Read a gymnax environment with discrete actions, as in `from_gymnax(*gymnax.make(name))`.
 
-    Its time limit is lifted, and it resets itself only after a failure that restarts. A state is a
-    dictionary of `observation`, `inner` (gymnax's state) and `ended`.
+    Its time limit ends no episode, though an observation or a reward that reads the limit is still
+    gymnax's own. It resets itself only after a failure that restarts. A state is a dictionary of
+    `observation`, `inner` (gymnax's state) and `ended`.
 
     Without `goal`, every end is the goal, and random walks test that. If they find failures or a
     clock, one `cost` for every step is refused, and any other cost gets a warning. With one cost,
@@ -188,11 +189,7 @@ def from_gymnax(
     features = _default_features(observations) if features is None else features
     if isinstance(features, str):
         features = named_features(features, (low, high) if low else None, {})
-    if hasattr(params, "max_steps_in_episode"):
-        params = dataclasses.replace(params, max_steps_in_episode=MAX_INT32)
-
-    def step_env(key: Array, inner: Any, action: Array) -> Any:
-        return env.step_env(key, inner, action, params)
+    step_env = functools.partial(step_without_limit, env, params)
 
     def first_state(key: Array) -> State:
         return _first_state(lambda key: env.reset_env(key, params), step_env, key)

@@ -1,4 +1,7 @@
-"""Whether all ends of a gymnax environment look like goals. Random walks stand in for a table."""
+"""The ends of a gymnax environment: which are only time-outs, and whether the rest look like goals.
+
+Random walks stand in for a table of transitions.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxssp._core._arguments import MAX_INT32
 from jaxssp._core._tree import select
 from jaxssp.envs._spaces import State
 
@@ -90,9 +94,40 @@ def walk(
     return Walks(rewards.astype(np.float64), *rest)
 
 
+def step_without_limit(env: Any, params: Any, key: Array, inner: Any, action: Array) -> Any:
+    """gymnax's `step_env`, except that reaching `max_steps_in_episode` ends nothing.
+
+    Observations, rewards and dynamics may read that limit, so they come from `params` as given.
+    Some environments also test the limit in `step_env`. An end is such a time-out if the step would
+    have ended neither under an endless limit, nor with the clock held short of the limit. Either
+    trial alone could miss a true end: the first where dynamics read the limit, and the second where
+    they read the clock. A state may record a time-out, so its booleans are then the first trial's.
+    """
+    observation, moved, reward, ended, info = env.step_env(key, inner, action, params)
+    if not hasattr(params, "max_steps_in_episode"):
+        return observation, moved, reward, ended, info
+    endless = dataclasses.replace(params, max_steps_in_episode=MAX_INT32)
+    _, unlimited, _, is_true_end, _ = env.step_env(key, inner, action, endless)
+    if _has_clock(inner):
+        time = jnp.minimum(inner.time, params.max_steps_in_episode - 2)
+        held = inner.replace(time=jnp.full_like(inner.time, time))
+        is_true_end = jnp.logical_or(is_true_end, env.step_env(key, held, action, params)[3])
+    is_time_out = jnp.logical_and(ended, jnp.logical_not(is_true_end))
+
+    def unrecorded(own: Any, other: Any) -> Any:
+        return jnp.where(is_time_out, other, own) if jax.typeof(own).dtype == bool else own
+
+    moved = jax.tree.map(unrecorded, moved, unlimited)
+    return observation, moved, reward, jnp.logical_and(ended, is_true_end), info
+
+
+def _has_clock(inner: Any) -> bool:
+    return hasattr(inner, "time") and hasattr(inner, "replace")
+
+
 def _at(time: int, state: State) -> State:
     """`state` with another time on its clock, if it has gymnax's."""
     inner = state["inner"]
-    if not (hasattr(inner, "time") and hasattr(inner, "replace")):
+    if not _has_clock(inner):
         return state
     return state | {"inner": inner.replace(time=jnp.full_like(inner.time, time))}
