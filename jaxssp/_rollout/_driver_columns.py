@@ -2,8 +2,9 @@
 
 from typing import Any
 
-import jax
 import numpy as np
+
+from jaxssp._core._arguments import is_typed_key
 
 
 def at_step(step: int, count: int) -> str:
@@ -22,7 +23,7 @@ def is_numeric(values: Any) -> bool:
 
 
 def column_of(name: str, values: Any, count: int | None = None) -> Any:
-    """Check that `values` is a column of `count` entries. Returns a list or a NumPy array."""
+    """Check that `values` is a column of `count` entries. Returns a list or an array."""
     if (length := length_of(values)) is None:
         raise ValueError(f"{name} must be a list or an array of steps, not {values!r:.80}")
     if count not in (None, length):
@@ -31,21 +32,9 @@ def column_of(name: str, values: Any, count: int | None = None) -> Any:
         )
     if not length:
         raise ValueError(f"{name} has no entries")
+    if is_typed_key(values):
+        return values
     return list(values) if isinstance(values, list | tuple | range) else np.asarray(values)
-
-
-def array_of(name: str, values: Any) -> np.ndarray:
-    """A copy in one of JAX's types, as a simulator may write its next state over this one."""
-    try:
-        array = np.asarray(values)
-        array = np.array(array.tolist()) if array.dtype == object else array
-    except (ValueError, TypeError):
-        raise ValueError(f"{name} must be numbers of one shape, not {values!r:.80}") from None
-    if not is_numeric(array):
-        raise ValueError(f"{name} must be numbers, not {values!r:.80}")
-    dtype = jax.dtypes.canonicalize_dtype(float if array.dtype.kind == "f" else array.dtype)
-    with np.errstate(over="ignore"):
-        return array.astype(dtype)
 
 
 def numbers_of(name: str, values: Any, count: int | None = None) -> np.ndarray:
@@ -57,7 +46,7 @@ def numbers_of(name: str, values: Any, count: int | None = None) -> np.ndarray:
     for step, value in enumerate(column):
         try:
             numbers[step] = float(np.asarray(value).item())
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, OverflowError):
             raise ValueError(
                 f"{name} must be one number, not {value!r:.80}{at_step(step, len(column))}"
             ) from None

@@ -10,14 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxssp._rollout._driver_columns import (
-    array_of,
-    at_step,
-    column_of,
-    is_numeric,
-    length_of,
-    require_next_states,
-)
+from jaxssp._core._arguments import is_typed_key
+from jaxssp._core._whole_numbers import array_of, jax_type
+from jaxssp._rollout._driver_columns import column_of, is_numeric, length_of, require_next_states
+from jaxssp._rollout._driver_parts import PartReader, keys_of
 from jaxssp.envs._spaces import Space, State
 
 
@@ -32,45 +28,44 @@ class StateReader:
 
     def __init__(self, space: Space, example: State = None) -> None:
         self._space, self._example = space, example
+        self._parts = [PartReader(part) for part in jax.tree.leaves(example)]
 
     def states(self, states: Any, count: int | None = None, is_zipped: bool = False) -> State:
         """[n] `is_zipped` says that the other columns of the log are tuples, as from `zip`."""
         columns = self._columns("state", states, count, is_zipped)
-        examples, structure = jax.tree.flatten(self._example)
-        parts = [_part("state", *pair) for pair in zip(columns, examples, strict=True)]
-        for part in parts:
-            _require_finite("state", part)
-        return jax.tree.unflatten(structure, parts)
+        parts = [part.read("state", x) for part, x in zip(self._parts, columns, strict=True)]
+        return jax.tree.unflatten(jax.tree.structure(self._example), parts)
 
     def next_states(
         self, next_states: Any, states: State, at_goal: np.ndarray, is_zipped: bool
     ) -> State:
         """[n] At the goal, where none is needed, the step's own state stands in for None or NaN."""
         columns = self._columns("next_state", next_states, len(at_goal), is_zipped)
-        examples, structure = jax.tree.flatten(self._example)
         parts = []
-        for column, example, own in zip(columns, examples, jax.tree.leaves(states), strict=True):
-            if not is_numeric(column):
+        for column, part, own in zip(columns, self._parts, jax.tree.leaves(states), strict=True):
+            if not is_numeric(column) and not is_typed_key(column):
                 require_next_states(column, at_goal)
                 column = [own[i] if _is_gap(x) and at_goal[i] else x for i, x in enumerate(column)]
-            part = _part("next_state", column, example)
-            gaps = at_goal & ~_are_finite(part)
-            part[gaps] = own[gaps]
-            _require_finite("next_state", part)
-            parts.append(part)
-        return jax.tree.unflatten(structure, parts)
+            parts.append(part.read("next_state", column, at_goal, own))
+        return jax.tree.unflatten(jax.tree.structure(self._example), parts)
+
+    def _adopt(self, state: Any) -> None:
+        """Take `state` as the example, if its features fit the space."""
+        self._example = self._example_from(state)
+        floats = _cast_to_float(self._space, self._example)
+        self._parts = list(map(PartReader, jax.tree.leaves(self._example), floats))
 
     def _columns(self, name: str, batch: Any, count: int | None, is_zipped: bool) -> list[Any]:
         """For each part of a state, its n values."""
         if self._is_by_part(name, batch, count, is_zipped):
             if self._example is None:
-                self._example = self._example_from(_first_of_parts(batch))
+                self._adopt(_first_of_parts(batch))
             columns = self._split(name, batch)
             count = length_of(columns[0]) if count is None else count
             return [column_of(name, column, count) for column in columns]
         states = column_of(name, batch, count)
         if self._example is None:
-            self._example = self._example_from(states[0])
+            self._adopt(states[0])
         if isinstance(self._example, jax.ShapeDtypeStruct):
             return [states]
         gap = [None] * len(jax.tree.leaves(self._example))
@@ -110,7 +105,7 @@ class StateReader:
             if self._example is None:
                 self._example_from(state)
             else:
-                self.states([state])
+                StateReader(self._space, self._example).states([state])
         except ValueError:
             return False
         return True
@@ -132,8 +127,11 @@ class StateReader:
         """The shapes and types of `state`, if its features fit the space."""
 
         def described(part: Any) -> jax.ShapeDtypeStruct:
+            if any(map(is_typed_key, jax.tree.leaves(part))):
+                keys = keys_of("state", part)
+                return jax.ShapeDtypeStruct(keys.shape, keys.dtype)
             array = array_of("state", part)
-            return jax.ShapeDtypeStruct(array.shape, array.dtype)
+            return jax.ShapeDtypeStruct(array.shape, jax_type(array))
 
         space: Any = self._space
         example = jax.tree.map(described, state, is_leaf=lambda x: x is None or isinstance(x, list))
@@ -166,31 +164,27 @@ def _is_gap(value: Any) -> bool:
 def _first_of_parts(batch: Any) -> Any:
     """The first state of a batch that is one state of columns."""
 
+    def is_one(value: Any) -> bool:
+        return np.isscalar(value) or (is_typed_key(value) and not value.ndim)
+
     def is_column(node: Any) -> bool:
         is_inner_tuple = type(node) is tuple and node is not batch
-        return isinstance(node, list) or (is_inner_tuple and all(map(np.isscalar, node)))
+        return isinstance(node, list) or (is_inner_tuple and all(map(is_one, node)))
 
     return jax.tree.map(lambda column: column_of("state", column)[0], batch, is_leaf=is_column)
 
 
-def _part(name: str, column: Any, example: jax.ShapeDtypeStruct) -> np.ndarray:
-    """[n, ...] One part of n states. Axes of length 1 may be spare or missing."""
-    part = array_of(name, column)
-    if [n for n in part.shape[1:] if n != 1] != [n for n in example.shape if n != 1]:
-        raise ValueError(
-            f"{name} has shape {list(part.shape[1:])}, where the states of this driver have "
-            f"{list(example.shape)}"
-        )
-    if jnp.issubdtype(example.dtype, jnp.floating):
-        part = part.astype(jnp.result_type(float))
-    return part.reshape(len(part), *example.shape)
+def _cast_to_float(space: Space, example: State) -> list[bool]:
+    """For each part, whether the space casts it to floats before any other use.
 
+    A space does so where the state that it was made with had floats, and it does not keep that
+    state, so the answer is read from its trace.
+    """
+    jaxpr = jax.make_jaxpr(lambda state: (space.features(state), space.action_mask(state)))(example)
 
-def _are_finite(part: np.ndarray) -> np.ndarray:
-    return np.isfinite(part).all(axis=tuple(range(1, part.ndim)))
+    def is_cast(part: Any) -> bool:
+        uses = [step for step in jaxpr.eqns if any(read is part for read in step.invars)]
+        types = [step.params.get("new_dtype", int) for step in uses]
+        return bool(uses) and all(jnp.issubdtype(dtype, jnp.floating) for dtype in types)
 
-
-def _require_finite(name: str, part: np.ndarray) -> None:
-    if not (finite := _are_finite(part)).all():
-        step = int(finite.argmin())
-        raise ValueError(f"{name} must be finite, not {part[step]}{at_step(step, len(part))}")
+    return [is_cast(part) for part in jaxpr.jaxpr.invars]

@@ -1,13 +1,14 @@
 """Checking the steps that a caller hands to a `Driver`."""
 
+import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxssp._rollout._driver_columns import (
-    array_of,
     at_step,
     column_of,
     indices_of,
@@ -15,6 +16,7 @@ from jaxssp._rollout._driver_columns import (
     numbers_of,
     require_next_states,
 )
+from jaxssp._rollout._driver_parts import where_rows
 from jaxssp._rollout._driver_states import StateReader
 from jaxssp.agents._base import Transition
 from jaxssp.envs._spaces import FiniteSpace, Space, State
@@ -58,13 +60,7 @@ class StepReader:
             raise ValueError(
                 f"action {actions[step]}{at_step(step, count)} is one that its state lacks"
             )
-
-        def guess(here: np.ndarray, there: np.ndarray) -> np.ndarray:
-            upcoming = there.astype(np.result_type(here, there))
-            upcoming[at_goal] = here[at_goal]
-            return upcoming
-
-        upcoming = jax.tree.map(guess, states, next_states)
+        upcoming = jax.tree.map(functools.partial(where_rows, at_goal), states, next_states)
         fields: Any = states, actions, costs, next_states, at_goal, upcoming, np.ones(count, bool)
         return Transition(*fields)
 
@@ -76,7 +72,8 @@ def _are_allowed(space: Space, states: State, actions: Array) -> Array:
 
 def _costs(values: Any) -> np.ndarray:
     numbers = numbers_of("cost", values)
-    costs = array_of("cost", numbers)
+    with np.errstate(over="ignore"):
+        costs = numbers.astype(jnp.result_type(float))
     is_valid = np.isfinite(costs) & (costs >= 0)
     if not is_valid.all():
         step = int(is_valid.argmin())

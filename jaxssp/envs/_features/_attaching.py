@@ -12,6 +12,7 @@ from scipy import sparse
 
 from jaxssp._core._arguments import integer, require_concrete
 from jaxssp._core._tree import copied
+from jaxssp._core._whole_numbers import array_of, jax_type, require_unchanged
 from jaxssp.envs import _checks
 from jaxssp.envs._base import Env
 from jaxssp.envs._calls import strong
@@ -133,5 +134,10 @@ def make_space(
 
 def _example(state: Any) -> tuple[Any]:
     """A list is an array of numbers, while tuples and dictionaries are parts of a state."""
-    arrays = jax.tree.map(jnp.asarray, state, is_leaf=lambda node: isinstance(node, list))
-    return (jax.tree.map(strong, arrays),)
+
+    def array(part: Any) -> jax.Array:
+        if not all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(part)):
+            require_unchanged("state", part, jax_type(array_of("state", part)))
+        return strong(jnp.asarray(part))
+
+    return (jax.tree.map(array, state, is_leaf=lambda node: isinstance(node, list)),)

@@ -172,13 +172,21 @@ def _holes(core: Any, goal: Any, ends: np.ndarray, rewards: np.ndarray) -> np.nd
     return np.setdiff1d(ends, ends[rewards == rewards.max()])
 
 
-def to_gymnasium(env: Any) -> Any:
+def to_gymnasium(env: Any, *, dtype: Any = None) -> Any:
     """Wrap a problem as a Gymnasium environment whose reward is minus the cost.
 
     It needs the `gymnasium` extra. An observation is the state: an index in a finite problem, and
     its numbers as one vector otherwise. `info` holds `action_mask`. An unavailable action leaves
     the state as it is, and costs the largest cost or 1, whichever is more.
+
+    The vector leaves out typed PRNG keys, which decide the problem's future draws and tell a
+    learner nothing else.
+
+    Args:
+        env: One problem.
+        dtype: The vector's, float32 or float64. By default it is float32, unless a first state has
+            an integer that float32 would change. A later state with such an integer is refused.
     """
     from jaxssp.envs._readers._gymnasium_adapter import Adapter
 
-    return Adapter(env)
+    return Adapter(env, dtype)

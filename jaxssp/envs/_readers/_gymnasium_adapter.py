@@ -6,9 +6,10 @@ from typing import Any
 import gymnasium
 import jax
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
+from jaxssp._core._arguments import is_typed_key
 from jaxssp._core._tracing import is_built_in, tracing_as
+from jaxssp._core._whole_numbers import changed_by_cast
 from jaxssp.envs._base import Env
 from jaxssp.envs._finite import FiniteEnv
 
@@ -20,7 +21,7 @@ _mask = jax.jit(lambda env, state: env.action_mask(state))
 class Adapter(gymnasium.Env):
     """See `to_gymnasium`."""
 
-    def __init__(self, problem: Env) -> None:
+    def __init__(self, problem: Env, dtype: Any = None) -> None:
         if not isinstance(problem, Env) or problem.batch_shape:
             raise TypeError("to_gymnasium needs one problem from jaxssp.envs")
         self.problem = problem
@@ -31,9 +32,7 @@ class Adapter(gymnasium.Env):
         if isinstance(problem, FiniteEnv):
             self.observation_space = gymnasium.spaces.Discrete(problem.num_states + 1)
         else:
-            shape = ravel_pytree(self._call(_reset, 0))[0].shape
-            limit = np.finfo(np.float32).max
-            self.observation_space = gymnasium.spaces.Box(-limit, limit, shape, np.float32)
+            self.observation_space = _box_for(self._call(_reset, 0), dtype)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -60,7 +59,37 @@ class Adapter(gymnasium.Env):
     def _observation(self) -> Any:
         if isinstance(self.problem, FiniteEnv):
             return int(self._state)
-        return np.array(ravel_pytree(self._state)[0], np.float32)
+        return _vector(self._state, self.observation_space.dtype)
 
     def _info(self) -> dict[str, Any]:
         return {"action_mask": np.array(self._call(_mask, self._state), np.int8)}
+
+
+def _numbers(state: Any) -> list[np.ndarray]:
+    """The parts of a state, flattened, without its PRNG keys."""
+    return [np.ravel(np.asarray(part)) for part in jax.tree.leaves(state) if not is_typed_key(part)]
+
+
+def _box_for(state: Any, dtype: Any) -> gymnasium.spaces.Box:
+    """The space of observations like `state`. By default it is float32, if that holds `state`."""
+    parts = _numbers(state)
+    if dtype is None:
+        fits = all(changed_by_cast(part, np.float32) is None for part in parts)
+        dtype = np.float32 if fits else np.float64
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")
+    limit = float(np.finfo(np.float32).max)
+    return gymnasium.spaces.Box(-limit, limit, (sum(map(len, parts)),), dtype)
+
+
+def _vector(state: Any, dtype: Any) -> np.ndarray:
+    """The numbers of a state as one vector. An integer that `dtype` would change is refused."""
+    parts = _numbers(state)
+    for part in parts:
+        if (number := changed_by_cast(part, dtype)) is not None:
+            wider = "pass dtype='float64' to to_gymnasium, or " if dtype == np.float32 else ""
+            raise ValueError(
+                f"the state holds the whole number {number}, which a {dtype} observation would "
+                f"change: {wider}split it into smaller numbers"
+            )
+    return np.concatenate([np.empty(0), *parts], dtype=dtype)
