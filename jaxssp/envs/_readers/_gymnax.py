@@ -189,7 +189,7 @@ def from_gymnax(
     features = _default_features(observations) if features is None else features
     if isinstance(features, str):
         features = named_features(features, (low, high) if low else None, {})
-    step_env = functools.partial(step_without_limit, env, params)
+    step_env = step_without_limit(env, params)
 
     def first_state(key: Array) -> State:
         return _first_state(lambda key: env.reset_env(key, params), step_env, key)

@@ -4,6 +4,7 @@ Random walks stand in for a table of transitions.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -94,24 +95,46 @@ def walk(
     return Walks(rewards.astype(np.float64), *rest)
 
 
-def step_without_limit(env: Any, params: Any, key: Array, inner: Any, action: Array) -> Any:
-    """gymnax's `step_env`, except that reaching `max_steps_in_episode` ends nothing.
+def step_without_limit(env: Any, params: Any) -> Callable[[Array, Any, Array], Any]:
+    """gymnax's `step_env(key, inner, action)`, in which `max_steps_in_episode` ends no episode.
 
-    Observations, rewards and dynamics may read that limit, so they come from `params` as given.
-    Some environments also test the limit in `step_env`. An end is such a time-out if the step would
-    have ended neither under an endless limit, nor with the clock held short of the limit. Either
-    trial alone could miss a true end: the first where dynamics read the limit, and the second where
-    they read the clock. A state may record a time-out, so its booleans are then the first trial's.
+    Observations, rewards and dynamics may read that limit, so `params` stay as they are. gymnax's
+    own environments test the limit outside `step_env`, and so need nothing more. One whose ends
+    compile differently under another limit has its time-outs ignored, at the price of more steps.
     """
-    observation, moved, reward, ended, info = env.step_env(key, inner, action, params)
-    if not hasattr(params, "max_steps_in_episode"):
-        return observation, moved, reward, ended, info
-    endless = dataclasses.replace(params, max_steps_in_episode=MAX_INT32)
-    _, unlimited, _, is_true_end, _ = env.step_env(key, inner, action, endless)
+
+    def step(params: Any, key: Array, inner: Any, action: Array) -> Any:
+        return env.step_env(key, inner, action, params)
+
+    def program_of_ends(params: Any) -> str:
+        ends = jax.jit(lambda *given: step(params, *given)[3])
+        return ends.lower(key, inner, jnp.int32(0)).as_text()
+
+    if hasattr(params, "max_steps_in_episode"):
+        endless = dataclasses.replace(params, max_steps_in_episode=MAX_INT32)
+        key = jax.random.key(0)
+        inner = jax.eval_shape(lambda key: env.reset_env(key, params)[1], key)
+        if program_of_ends(params) != program_of_ends(endless):
+            return functools.partial(_ignoring_time_outs, step, params, endless)
+    return functools.partial(step, params)
+
+
+def _ignoring_time_outs(
+    step: Callable[..., Any], params: Any, endless: Any, key: Array, inner: Any, action: Array
+) -> Any:
+    """A step under `params`, whose end is dropped if the time limit alone caused it.
+
+    That is so if the step would have ended neither under the `endless` parameters, nor with the
+    clock held short of the limit. Either trial alone could miss a true end: the first where
+    dynamics read the limit, and the second where they read the clock. A state may record a
+    time-out, so its booleans are then the first trial's.
+    """
+    observation, moved, reward, ended, info = step(params, key, inner, action)
+    _, unlimited, _, is_true_end, _ = step(endless, key, inner, action)
     if _has_clock(inner):
         time = jnp.minimum(inner.time, params.max_steps_in_episode - 2)
         held = inner.replace(time=jnp.full_like(inner.time, time))
-        is_true_end = jnp.logical_or(is_true_end, env.step_env(key, held, action, params)[3])
+        is_true_end = jnp.logical_or(is_true_end, step(params, key, held, action)[3])
     is_time_out = jnp.logical_and(ended, jnp.logical_not(is_true_end))
 
     def unrecorded(own: Any, other: Any) -> Any:
