@@ -21,7 +21,7 @@ from jaxssp._core._tree import copied, in_default_float, pytree, select, static
 from jaxssp.envs._base import Canvas, Env, InOwnSpace, Reference, paid
 from jaxssp.envs._calls import Example, drawing, reading, state_of, strong, with_action
 from jaxssp.envs._examples import walked
-from jaxssp.envs._features._boxes import corners, like_state, require_fit
+from jaxssp.envs._features._boxes import corners, like_state, require_fit, without_keys
 from jaxssp.envs._features._named import named_features
 from jaxssp.envs._features._sparse import active_indices, sparse_form
 from jaxssp.envs._features._structures import Copies, Dense
@@ -107,7 +107,7 @@ class FunctionEnv(Env):
     def box(self) -> tuple[Any, Any] | None:
         if self._canvas is None:
             return None
-        (state,) = state_of(self._reset)
+        (state,) = without_keys(state_of(self._reset))
         return like_state(self._canvas.low, state), like_state(self._canvas.high, state)
 
     @property
@@ -194,7 +194,7 @@ def from_functions(
     reset = drawing(reset, tuple)
     at_state = functools.partial(state_of, reset)
     at_pair = functools.partial(with_action, at_state)
-    canvas = None if box is None else _canvas_of(box, *at_state())
+    canvas = None if box is None else _canvas_of(box, *without_keys(at_state()))
     if isinstance(features, str):
         features = named_features(features, box, {})
     sample, cost = drawing(sample, at_pair), reading(cost, at_pair)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxssp._core._arguments import integer
+from jaxssp._core._arguments import integer, is_typed_key
 from jaxssp._core._tree import pytree, static
 from jaxssp.envs import _checks
 
@@ -46,6 +46,7 @@ class Box:
 
     def scaled(self, point: Any) -> Array:
         """[n] Where `point` lies, from 0 to 1 along each axis. One outside is moved to the edge."""
+        point = without_keys(point)
         require_fit(self.parts, point)
         is_array = jax.tree_util.all_leaves([point])
         coordinates = jnp.ravel(jnp.asarray(point)) if is_array else ravel_pytree(point)[0]
@@ -70,6 +71,11 @@ def corners(low: Any, high: Any) -> tuple[np.ndarray, np.ndarray, Parts]:
             "number of a type stands for no bound, so give the range in which the states lie"
         )
     return low, high, parts
+
+
+def without_keys(state: Any) -> Any:
+    """A state's coordinates, of which a typed PRNG key is none."""
+    return jax.tree.map(lambda part: None if is_typed_key(part) else part, state)
 
 
 def is_bound(values: np.ndarray) -> np.ndarray:
@@ -128,6 +134,7 @@ def _keeps_order(node: Any) -> bool:
     if jax.tree_util.all_leaves([node]):
         return True
     parts = jax.tree.leaves_with_path(node, is_leaf=lambda part: part is not node)
+    parts = [(path, part) for path, part in parts if jax.tree.leaves(part)]
     is_kept = len(parts) < 2 or isinstance(node, tuple | list | collections.OrderedDict)
     if dataclasses.is_dataclass(node):
         names = [jax.tree_util.keystr(path, simple=True) for path, _ in parts]

@@ -12,17 +12,18 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxssp._core._arguments import MAX_INT32, choice, real
+from jaxssp._core._arguments import choice, real
 from jaxssp._core._identity import built_in
-from jaxssp._core._programs import as_partial
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, select, static
 from jaxssp.envs._base import Canvas, Env
 from jaxssp.envs._calls import Example, drawing, reading, state_of, strong, with_action
+from jaxssp.envs._examples import walked
+from jaxssp.envs._features._boxes import is_bound
 from jaxssp.envs._features._continuous import MAX_FEATURES, radial_features
 from jaxssp.envs._features._named import named_features
 from jaxssp.envs._functions import FunctionSpace, function_space
-from jaxssp.envs._readers._gymnax_ends import Walks, walk
+from jaxssp.envs._readers._gymnax_ends import Walks, step_without_limit, walk
 from jaxssp.envs._spaces import State
 
 _MAX_DEFAULT_AXES = 3
@@ -68,7 +69,7 @@ class GymnaxEnv(Env):
         return state | {"observation": seen}
 
     def _with_function(self, features: Callable[[Any], Array]) -> "GymnaxEnv":
-        space = _space_of(features, functools.partial(state_of, self._reset), self.num_actions)
+        space = _space_of(features, self._reset, self._step, self.num_actions)
         return dataclasses.replace(self, space=space)
 
     def reset(self, key: Array) -> State:
@@ -120,14 +121,26 @@ def _first_state(reset: Callable[..., Any], step: Callable[..., Any], key: Array
     return jax.tree.map(lambda x, y: strong(jnp.asarray(x, jnp.result_type(x, y))), state, later)
 
 
-def _observed(features: Partial, state: State) -> Array:
-    return features(state["observation"])
-
-
-def _space_of(features: Any, at_state: Example, actions: int) -> FunctionSpace:
+def _space_of(features: Any, reset: Partial, step: Partial, actions: int) -> FunctionSpace:
     if not callable(features):
         raise TypeError(f"features must be a function, not {type(features).__name__}")
-    return function_space(Partial(_observed, as_partial(features)), at_state, actions)
+    examples = Partial(walked, reset, Partial(_next_state, step), Partial(_has_ended))
+    space = function_space(features, functools.partial(_observed, reset), actions, None, examples)
+    return dataclasses.replace(space, _input="observation")
+
+
+def _observed(reset: Partial) -> tuple[Any]:
+    return (state_of(reset)[0]["observation"],)
+
+
+@built_in
+def _next_state(step: Partial, key: Array, state: State, action: Array) -> State:
+    return step(key, state, action)[0]
+
+
+@built_in
+def _has_ended(state: State) -> Array:
+    return state["ended"]
 
 
 @built_in
@@ -156,8 +169,9 @@ def from_gymnax(
 ) -> Env:
     """Read a gymnax environment with discrete actions, as in `from_gymnax(*gymnax.make(name))`.
 
-    Its time limit is lifted, and it resets itself only after a failure that restarts. A state is a
-    dictionary of `observation`, `inner` (gymnax's state) and `ended`.
+    Its time limit ends no episode, though an observation or a reward that reads the limit is still
+    gymnax's own. It resets itself only after a failure that restarts. A state is a dictionary of
+    `observation`, `inner` (gymnax's state) and `ended`.
 
     Without `goal`, every end is the goal, and random walks test that. If they find failures or a
     clock, one `cost` for every step is refused, and any other cost gets a warning. With one cost,
@@ -190,11 +204,7 @@ def from_gymnax(
     features = _default_features(observations) if features is None else features
     if isinstance(features, str):
         features = named_features(features, (low, high) if low else None, {})
-    if hasattr(params, "max_steps_in_episode"):
-        params = dataclasses.replace(params, max_steps_in_episode=MAX_INT32)
-
-    def step_env(key: Array, inner: Any, action: Array) -> Any:
-        return env.step_env(key, inner, action, params)
+    step_env = step_without_limit(env, params)
 
     def first_state(key: Array) -> State:
         return _first_state(lambda key: env.reset_env(key, params), step_env, key)
@@ -212,7 +222,7 @@ def from_gymnax(
         price = Partial(_constant, jnp.asarray(real("cost", cost), float))
     else:
         price = reading(cost or jnp.negative, lambda: at_outcome()[1:])
-    space = _space_of(features, at_state, int(actions))
+    space = _space_of(features, reset, step, int(actions))
     is_lake = getattr(env, "name", None) == _LAKE
     if is_lake:  # Its goal may be too far for any walk.
         _require_costs(jax.vmap(price)(env.reward_schedule))
@@ -326,6 +336,6 @@ def _box(space: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
     if not hasattr(space, "low"):
         return (), ()
     low, high = (np.broadcast_to(x, space.shape).ravel() for x in (space.low, space.high))
-    if not ((low > -1e30) & (high < 1e30)).all():  # The largest float stands for no bound.
+    if not (is_bound(low) & is_bound(high)).all():
         return (), ()
     return tuple(low.tolist()), tuple(high.tolist())

@@ -1,6 +1,10 @@
-"""Whether all ends of a gymnax environment look like goals. Random walks stand in for a table."""
+"""The ends of a gymnax environment: which are only time-outs, and whether the rest look like goals.
+
+Random walks stand in for a table of transitions.
+"""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxssp._core._arguments import MAX_INT32
 from jaxssp._core._tree import select
 from jaxssp.envs._spaces import State
 
@@ -90,9 +95,62 @@ def walk(
     return Walks(rewards.astype(np.float64), *rest)
 
 
+def step_without_limit(env: Any, params: Any) -> Callable[[Array, Any, Array], Any]:
+    """gymnax's `step_env(key, inner, action)`, in which `max_steps_in_episode` ends no episode.
+
+    Observations, rewards and dynamics may read that limit, so `params` stay as they are. gymnax's
+    own environments test the limit outside `step_env`, and so need nothing more. One whose ends
+    compile differently under another limit has its time-outs ignored, at the price of more steps.
+    """
+
+    def step(params: Any, key: Array, inner: Any, action: Array) -> Any:
+        return env.step_env(key, inner, action, params)
+
+    def program_of_ends(params: Any) -> str:
+        ends = jax.jit(lambda *given: step(params, *given)[3])
+        return ends.lower(key, inner, jnp.int32(0)).as_text()
+
+    if hasattr(params, "max_steps_in_episode"):
+        endless = dataclasses.replace(params, max_steps_in_episode=MAX_INT32)
+        key = jax.random.key(0)
+        inner = jax.eval_shape(lambda key: env.reset_env(key, params)[1], key)
+        if program_of_ends(params) != program_of_ends(endless):
+            return functools.partial(_ignoring_time_outs, step, params, endless)
+    return functools.partial(step, params)
+
+
+def _ignoring_time_outs(
+    step: Callable[..., Any], params: Any, endless: Any, key: Array, inner: Any, action: Array
+) -> Any:
+    """A step under `params`, whose end is dropped if the time limit alone caused it.
+
+    That is so if the step would have ended neither under the `endless` parameters, nor with the
+    clock held short of the limit. Either trial alone could miss a true end: the first where
+    dynamics read the limit, and the second where they read the clock. A state may record a
+    time-out, so its booleans are then the first trial's.
+    """
+    observation, moved, reward, ended, info = step(params, key, inner, action)
+    _, unlimited, _, is_true_end, _ = step(endless, key, inner, action)
+    if _has_clock(inner):
+        time = jnp.minimum(inner.time, params.max_steps_in_episode - 2)
+        held = inner.replace(time=jnp.full_like(inner.time, time))
+        is_true_end = jnp.logical_or(is_true_end, step(params, key, held, action)[3])
+    is_time_out = jnp.logical_and(ended, jnp.logical_not(is_true_end))
+
+    def unrecorded(own: Any, other: Any) -> Any:
+        return jnp.where(is_time_out, other, own) if jax.typeof(own).dtype == bool else own
+
+    moved = jax.tree.map(unrecorded, moved, unlimited)
+    return observation, moved, reward, jnp.logical_and(ended, is_true_end), info
+
+
+def _has_clock(inner: Any) -> bool:
+    return hasattr(inner, "time") and hasattr(inner, "replace")
+
+
 def _at(time: int, state: State) -> State:
     """`state` with another time on its clock, if it has gymnax's."""
     inner = state["inner"]
-    if not (hasattr(inner, "time") and hasattr(inner, "replace")):
+    if not _has_clock(inner):
         return state
     return state | {"inner": inner.replace(time=jnp.full_like(inner.time, time))}
