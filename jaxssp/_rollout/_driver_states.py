@@ -14,7 +14,7 @@ from jaxssp._core._arguments import is_typed_key
 from jaxssp._core._whole_numbers import array_of, jax_type
 from jaxssp._rollout._driver_columns import column_of, is_numeric, length_of, require_next_states
 from jaxssp._rollout._driver_parts import PartReader, keys_of
-from jaxssp.envs._spaces import Space, State
+from jaxssp.envs._spaces import FunctionSpace, Space, State
 
 
 class StateReader:
@@ -175,16 +175,10 @@ def _first_of_parts(batch: Any) -> Any:
 
 
 def _cast_to_float(space: Space, example: State) -> list[bool]:
-    """For each part, whether the space casts it to floats before any other use.
-
-    A space does so where the state that it was made with had floats, and it does not keep that
-    state, so the answer is read from its trace.
-    """
-    jaxpr = jax.make_jaxpr(lambda state: (space.features(state), space.action_mask(state)))(example)
-
-    def is_cast(part: Any) -> bool:
-        uses = [step for step in jaxpr.eqns if any(read is part for read in step.invars)]
-        types = [step.params.get("new_dtype", int) for step in uses]
-        return bool(uses) and all(jnp.issubdtype(dtype, jnp.floating) for dtype in types)
-
-    return [is_cast(part) for part in jaxpr.jaxpr.invars]
+    """For each part, whether the state that the space was made with had floats there."""
+    count = len(jax.tree.leaves(example))
+    if not isinstance(space, FunctionSpace) or space._examples is None:
+        return [False] * count
+    made_with = jax.tree.leaves(jax.eval_shape(space._examples, space))
+    floats = [jnp.issubdtype(part.dtype, jnp.floating) for part in made_with]
+    return floats if len(floats) == count else [any(floats)] * count

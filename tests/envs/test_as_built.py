@@ -183,13 +183,16 @@ def test_users_own_classes_run_what_they_read_now(set_price):
         agent = Follower(COSTS["loop"])
         assert paid(env, agent) == jaxssp.sweep(env, agent, 1, 10).cost[0, -1] == expected
         assert paid(Toll(env.space)) == 10 * price
+    for price, expected in (1.0, 10), (5.0, 30):  # The same object, of which only a loop changes.
+        set_price(price)
+        assert paid(env, agent) == expected
 
 
 @pytest.mark.slow
 def test_building_the_same_again_compiles_nothing(set_price, compilations):
     def build_and_run():
         table = TABLE.copy()
-        env = one_step(lambda x, action: PRICE * jnp.asarray(table)[action])
+        env = one_step(lambda x, action: jax.nn.relu(PRICE * jnp.asarray(table)[action]))
         agent = Follower(lambda x, action: PRICE)
         agents.make("lsvi-adaptive", Toll(env.space))
         return paid(env, agent), jaxssp.sweep(env, agent, 1, 10).cost[0, -1]
@@ -218,6 +221,88 @@ def test_host_callbacks_are_told_apart():
 
     for agent in agents.uniform(), Follower(lambda x, action: 0):
         assert [paid(priced(price), agent) for price in (1, 5)] == [10, 50]
+
+
+def rooted(table):
+    gap = jax.jit(lambda y, action: y - jnp.asarray(table)[action])
+
+    def cost(x, action):
+        return jax.lax.custom_root(
+            lambda y: gap(y, action), 0.0, lambda f, y: -f(y), lambda _, y: y
+        )
+
+    return cost
+
+
+def on_the_host(table):
+    shape = jax.ShapeDtypeStruct((), np.float32)
+    return lambda x, action: jax.pure_callback(lambda: table[0], shape)
+
+
+@pytest.mark.parametrize("cost", [rooted, on_the_host])
+@pytest.mark.slow
+def test_what_cannot_be_read_is_never_reused_unasked(cost, tmp_path, computed):
+    def sweep(price, episodes, **options):
+        env = one_step(cost(np.full(2, price, np.float32)))
+        return jaxssp.sweep(env, agents.uniform(), 1, episodes, keep_state=True, **options)
+
+    def run(price, **options):
+        problem = {"name": one_step(cost(np.full(2, price, np.float32))), "label": "shop"}
+        return Experiment([problem], ["uniform"], 1, 10, **options).run(tmp_path).table()[0]["mean"]
+
+    first = sweep(1, 10)
+    assert (first.cost[0, -1], sweep(5, 10).cost[0, -1]) == (10, 50)
+    with pytest.raises(ValueError, match=r"another problem|cannot be compared.*assume_unchanged"):
+        sweep(5, 20, resume=first)
+    assert sweep(1, 20, resume=first, assume_unchanged=True).cost[0, -1] == 20
+    assert run(1) == 10
+    with pytest.warns(UserWarning, match="computed again"):
+        assert run(5) == 50
+    computed.clear()
+    assert run(5, assume_unchanged=True) == 50 and not computed
+
+
+@pytest.mark.slow
+def test_a_problem_is_differentiated_by_its_own_rule():
+    def gradient(slope):
+        price = jax.custom_jvp(lambda x: x)
+        price.defjvp(lambda primals, tangents: (primals[0], slope * tangents[0]))
+        return slope_of(one_step(lambda x, action: price(x)))
+
+    slope_of = jax.jit(lambda env: jax.grad(lambda x: env.step(KEY, x, 0)[1])(-1.0))
+    assert [gradient(slope) for slope in (1.0, 5.0)] == [1, 5]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
+def test_a_function_that_reads_a_ref_is_refused(wrap):
+    ref = jax.new_ref(jnp.ones(()))
+    with pytest.raises(ValueError, match=r"reads a jax\.Ref.*read it first"):
+        one_step(wrap(lambda x, action: ref[...]))
+
+
+@pytest.mark.slow
+def test_cells_whose_tiles_differ_only_in_their_sides_are_two(tmp_path):
+    sides = [[2, 16], [16, 2]]
+    problem = {"name": "puddle-world", "features": "tiles", "side": sides}
+    report = Experiment([problem], ["sarsa"], 4, 20).run(tmp_path)
+    assert len({cell.folder for cell in report.results}) == 2
+    for side, result in zip(sides, report.results.values(), strict=True):
+        alone = jaxssp.sweep(envs.puddle_world(side=side), agents.sarsa(), 4, 20)
+        np.testing.assert_array_equal(result.cost, alone.cost)
+    assert [row["mean"] for row in report.table()] == pytest.approx([6106.9, 5499.5], abs=0.1)
+
+
+@pytest.mark.slow
+def test_own_features_count_beside_built_in_noise(tmp_path):
+    def run(sides, folder):
+        tiles = envs.tile_features([0, 0], [1, 1], sides)
+        features = {"mine": lambda point: tiles(point)}
+        problem = {"name": "puddle-world", "cost_noise": "exponential", "features": features}
+        return Experiment([problem], ["sarsa"], 2, 5).run(tmp_path / folder).table()[0]["mean"]
+
+    first = run([4, 9], "a")
+    with pytest.warns(UserWarning, match="another problem"):
+        assert first != run([9, 4], "a") == run([9, 4], "b")
 
 
 def test_other_arguments_are_traced_later_but_never_from_changed_values(set_price):

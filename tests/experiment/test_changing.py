@@ -89,10 +89,12 @@ def test_other_work_is_never_taken_for_the_same(tmp_path, computed, env):
     run(family, "interval")
     with pytest.warns(UserWarning, match="replan = interval"):
         run(family, "doubling")
+    with pytest.warns(UserWarning, match="cannot be compared"):  # It may differ at other seeds.
+        run(family, "doubling")
     run([{"name": env, "label": "p"}], "interval")
     with pytest.warns(UserWarning, match="another problem"):
         run([{"name": envs.with_cost_noise(env, "uniform"), "label": "p"}], "interval")
-    assert computed == [0] * 7
+    assert computed == [0] * 8
 
 
 @pytest.mark.slow

@@ -1,0 +1,239 @@
+"""A frozen policy knows what it was learned on: the names, the layout and the features."""
+
+import dataclasses
+import random
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracles import assert_same, suited
+
+import jaxssp
+from jaxssp import Status, agents, envs
+from jaxssp.agents._catalog import BUILT_IN
+
+KEY, STORED = jax.random.key(0), Path(__file__).parents[1] / "stored"
+ROWS = ["home,bus,town,1,1", "home,taxi,work,1,9", "town,walk,work,1,1", "town,cab,work,1,7"]
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def table(tmp_path):
+    def load(rows, initial="home", goal="work"):
+        path = tmp_path / "rows.csv"
+        path.write_text("\n".join(["state,action,next_state,probability,cost", *rows]))
+        return envs.load(path, initial=initial, goal=goal)
+
+    return load
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def reloaded(env, name, episodes=30):
+        agent = agents.make(name, env, episodes)
+        memory = jaxssp.run(env, agent, KEY, episodes, record=1).agent_state if episodes else None
+        agent.frozen(env.space, memory).save(tmp_path / "policy.npz")
+        return agents.load_policy(tmp_path / "policy.npz")
+
+    return reloaded
+
+
+def untrained(env, agent=None):
+    """A policy with arbitrary weights, at the cost of no run."""
+    agent = agent or agents.sarsa()
+    policy = agent.frozen(env.space, agent.init(env.space))
+    weights = np.random.default_rng(0).random(policy.rule.weights.shape, np.float32)
+    return dataclasses.replace(policy, rule=dataclasses.replace(policy.rule, weights=weights))
+
+
+def by_name(env, array):
+    """[S, A] numbers by the names of their state and action."""
+    pairs = np.argwhere(np.asarray(env.space.mask))
+    return {(env.state_names[s], env.action_names[s, a]): float(array[s, a]) for s, a in pairs}
+
+
+def q_table(policy, env):
+    return jax.vmap(lambda s: policy.q_values(env.space, None, s))(jnp.arange(env.num_states))
+
+
+@pytest.mark.parametrize("name", ["optimal", pytest.param("lsvi-adaptive", marks=slow), "sarsa"])
+def test_a_policy_acts_by_name_on_sorted_rows(table, saved, name):
+    policy = saved(table(ROWS), name)
+    for rows in sorted(ROWS), ROWS[::-1]:
+        env = table(rows)
+        assert jaxssp.evaluate(env, policy)[env.state_names.index("home")] == 2
+    assert jax.jit(lambda env, p: jaxssp.run(env, p, KEY, 3, record=1).cost)(env, policy) == 6
+    assert env.action_names[0, jaxssp.Driver(policy, env).act(0)] == "walk"
+
+
+@pytest.mark.parametrize("features", ["one-hot", "of states", "of pairs"])
+def test_q_values_follow_their_names_in_any_order(table, features):
+    rng = random.Random(features)
+    rows = [f"s{s},{a},{rng.choice([f's{s + 1}', 's5'])},1,1" for s in range(5) for a in "abc"]
+    rows = [row for row in rows if row != rows[4]]
+
+    def build(rows):
+        env = table(rows, "s0", "s5")
+        states = np.array([int(name[1]) for name in env.state_names])
+        letters = np.vectorize(ord)(env.action_names)
+        of_pairs = np.cos(np.stack([states[:, None] + letters, states[:, None] * letters], -1))
+        chosen = {"of states": np.cos(np.outer(states, [1, 2])), "of pairs": of_pairs}
+        return envs.with_features(env, chosen.get(features))
+
+    first = build(rows)
+    policy = untrained(first)
+    expected = by_name(first, q_table(policy, first))
+    for _ in range(3):
+        env = build(rng.sample(rows, len(rows)))
+        assert by_name(env, q_table(policy, env)) == pytest.approx(expected, abs=1e-6)
+        assert_same(policy.policy(env.space, None), q_table(policy, env).argmin(axis=1))
+    if features != "one-hot":
+        with pytest.raises(ValueError, match="other values"):
+            policy.policy(envs.with_features(env, first.space.table).space, None)
+
+
+def test_a_missing_action_gives_the_next_best_or_a_refusal(table, saved):
+    env, fewer = table(ROWS), table([row for row in ROWS if "walk" not in row])
+    with_values, bare = saved(env, "eb-ssp"), saved(env, "optimal")
+    assert jaxssp.evaluate(fewer, with_values).tolist() == [8, 7]
+    assert jaxssp.evaluate(fewer, saved(env, "uniform")).tolist() == [8.5, 7]
+    with pytest.raises(ValueError, match="none of the actions that state 'town' has"):
+        jaxssp.evaluate(fewer, bare)
+    assert jax.jit(lambda p: jaxssp.run(fewer, p, KEY, 1).status)(bare) == Status.INVALID_ACTION
+    with pytest.raises(ValueError, match="without the state 'park'"):
+        jaxssp.evaluate(table([*ROWS, "park,walk,work,1,1"]), with_values)
+
+
+def test_a_maps_states_go_by_their_places():
+    policy = agents.make("optimal", env := envs.gridworld("S.#\n..G")).frozen(env.space, ())
+    assert np.isfinite(jaxssp.evaluate(envs.gridworld("S.#\n..G", slip=0), policy)).all()
+    with pytest.raises(ValueError, match=r"without the state \(0, 2\)"):
+        jaxssp.evaluate(envs.gridworld("S..\n#.G"), policy)
+
+
+@pytest.mark.parametrize(
+    "name", [n if n == "sarsa" else pytest.param(n, marks=slow) for n in BUILT_IN]
+)
+def test_every_method_of_every_agent_respects_the_mask(name):
+    env = suited(name, envs.random_mdp(0, 4, 3))
+    agent = agents.make(name, env, 10)
+    memory = jaxssp.run(env, agent, KEY, 10, record=1).agent_state
+    frozen, states = agent.frozen(env.space, memory), jnp.arange(env.num_states)
+    chosen = jax.vmap(lambda state: agent.act(env.space, memory, KEY, state))(states)
+    mask = np.arange(env.num_actions) != np.asarray(chosen)[:, None]
+    space = dataclasses.replace(env.space, mask=jnp.asarray(mask))
+    has_values = name not in ("psrl", "uniform", "optimal")
+    for each, own in [(agent, memory), (frozen, None)][: 1 + has_values]:
+        acted = jax.vmap(lambda s, each=each, own=own: each.act(space, own, KEY, s))(states)
+        policy = np.asarray(each.policy(space, own))
+        driven = jaxssp.Driver(each, space, memory=own).act(1)
+        assert mask[states, acted].all() and mask[1, driven]
+        assert mask[states, policy].all() if policy.ndim == 1 else not policy[~mask].any()
+        if has_values:
+            assert_same(np.isposinf(each.q_values(space, own, 1)), ~mask[1])
+
+
+def tiles(*arguments, **options):
+    return envs.tile_features([0, 0], [1, 1], *arguments, **options)
+
+
+@pytest.mark.parametrize(
+    "own, other",
+    [
+        (lambda: "radial", lambda: "fourier"),
+        (lambda: tiles([2, 16]), lambda: tiles([16, 2])),
+        (lambda: tiles(), lambda: tiles(displacement=1)),
+        (
+            lambda: envs.random_features([0, 0], [1, 1]),
+            lambda: envs.random_features([0, 0], [1, 2]),
+        ),
+        (lambda: lambda x: x, lambda: lambda x: x[::-1]),
+    ],
+)
+def test_other_features_of_the_same_size_are_refused(own, other, tmp_path):
+    puddles = envs.puddle_world()
+    untrained(envs.with_features(puddles, own())).save(tmp_path / "policy.npz")
+    policy, point = agents.load_policy(tmp_path / "policy.npz"), jnp.array([0.3, 0.4])
+    same, env = (envs.with_features(puddles, build()) for build in (own, other))
+    assert same.dim == env.dim and np.isfinite(policy.q_values(same.space, None, point)).all()
+    for use in (
+        lambda: jaxssp.rollouts(env, policy, KEY),
+        lambda: jaxssp.sweep(env, policy, 1, 1),
+        lambda: jaxssp.Driver(policy, env),
+        lambda: policy.act(env.space, None, KEY, point),
+        lambda: jax.jit(lambda point: policy.q_values(env.space, None, point))(point),
+    ):
+        with pytest.raises(ValueError, match="same size, but with other values"):
+            use()
+    assert np.isfinite(policy.moved_to(env.space).q_values(env.space, None, point)).all()
+
+
+@slow
+def test_under_a_transformation_other_features_are_a_status():
+    own, other = envs.puddle_world("radial", 3), envs.puddle_world("fourier", 3)
+    status = jax.jit(lambda env, policy: jaxssp.run(env, policy, KEY, 1, max_steps=3).status)
+    assert status(own, untrained(own)) == Status.STEP_LIMIT
+    assert status(other, untrained(own)) == Status.OTHER_FEATURES
+
+
+def test_the_layout_of_the_weights_counts():
+    def space(actions, size):
+        return envs.make_space(actions, state=np.zeros(size))
+
+    policy = agents.sarsa().frozen(space(4, 48), agents.sarsa().init(space(4, 48)))
+    with pytest.raises(ValueError, match=r"48 features × 4 actions, .* 64 features × 3 actions"):
+        jaxssp.Driver(policy, space(3, 64))
+
+
+def test_the_same_features_are_recognised_in_another_program_and_precision():
+    policy, point = untrained(envs.puddle_world(side=4)), np.array([0.3, 0.4])
+    expected = policy.q_values(envs.puddle_world(side=4).space, None, point)
+    with jax.enable_x64(True):
+        own = tiles(4, tilings=8)
+        space = envs.make_space(4, state=point, features=lambda x: own(x + 0))
+        np.testing.assert_allclose(policy.q_values(space, None, point), expected, rtol=1e-6)
+    with pytest.raises(ValueError, match=r"states of shape \[2\].* cannot be compared"):
+        jaxssp.Driver(policy, envs.make_space(4, state=(0.0, 0.0), features=tiles(4, tilings=8)))
+
+
+def cube(**options):
+    """Three steps along a diagonal, on five tilings, whose third axis version 0.3 never shifted."""
+    return envs.from_functions(
+        features=envs.tile_features([0] * 3, [1] * 3, 2, tilings=5, **options),
+        sample=lambda key, x, action: x + 0.3,
+        cost=lambda x, action: 1.0 + action,
+        is_goal=lambda x: x[0] > 0.8,
+        reset=lambda key: jnp.zeros(3),
+        num_actions=2,
+    )
+
+
+def grid(**options):
+    env = envs.grid_3x4()
+    return envs.with_features(env, envs.tile_coding(env.coordinates, 2, 4, **options))
+
+
+def test_work_stored_on_tilings_whose_shifts_changed_says_how_to_rebuild_them(tmp_path):
+    policy = agents.load_policy(STORED / "policies-1" / "five-tilings.npz")
+    jaxssp.load_result(STORED / "version-3-five-tilings.npz").save(tmp_path / "again.npz")
+    memory = jaxssp.load_result(tmp_path / "again.npz").take(0).agent_state
+    for agent, own in (policy, None), (agents.sarsa(), memory):
+        with pytest.raises(ValueError, match=r"0\.3 or earlier.*displacement=\[1, 3"):
+            agent.q_values(cube().space, own, jnp.zeros(3))
+        found = agent.q_values(cube(displacement=[1, 3, 5]).space, own, jnp.zeros(3))
+        assert found.tolist() == pytest.approx([2.9997985, 3.2703416], rel=1e-6)
+    policy = agents.load_policy(STORED / "policies-1" / "tile-coding.npz")
+    with pytest.raises(ValueError, match="displacement=1"):
+        jaxssp.evaluate(grid(), policy)
+    assert jaxssp.evaluate(grid(displacement=1), policy)[0] == pytest.approx(6.5210708, rel=1e-6)
+
+
+def test_stored_policies_of_version_2_know_their_problems(table):
+    policy = agents.load_policy(STORED / "policies-2" / "names.npz")
+    assert jaxssp.evaluate(table(sorted(ROWS)), policy).tolist() == [2, 1]
+    policy = agents.load_policy(STORED / "policies-2" / "tiles.npz")
+    assert policy.act(cube().space, None, KEY, jnp.zeros(3)) == 0
+    with pytest.raises(ValueError, match="other values"):
+        policy.init(cube(displacement=1).space)
