@@ -25,9 +25,21 @@ def by_path(tree: Any) -> dict[str, Any]:
     for where, leaf in jax.tree.leaves_with_path(tree, is_leaf=lambda x: isinstance(x, Stored)):
         inner = leaf.arrays if isinstance(leaf, Stored) else {"": leaf}
         for rest, array in inner.items():
-            words = jax.random.key_data(array) if is_typed_key(array) else array
-            found[jax.tree_util.keystr(where) + rest] = words
+            found[jax.tree_util.keystr(where) + rest] = _plain(array)
     return found
+
+
+def by_name(tree: Any) -> dict[str, Any]:
+    """Each leaf under a name such as "state/x", which is the same whether its parents are classes,
+    tuples or dictionaries. A key is given as its words."""
+    return {
+        jax.tree_util.keystr(where, simple=True, separator="/"): _plain(leaf)
+        for where, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _plain(array: Any) -> Any:
+    return jax.random.key_data(array) if is_typed_key(array) else array
 
 
 def restored(tree: Any, like: T) -> T:

@@ -44,6 +44,7 @@ def stack(trees: list[T]) -> T:
 
 def take(tree: T, index: Any) -> T:
     """Index the first axis of every leaf."""
+    index = np.asarray(index) if isinstance(index, list) and index else index  # JAX refuses lists.
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 

@@ -17,7 +17,7 @@ from jaxssp._core._arguments import choice, require_concrete
 from jaxssp._core._numerics import Sum
 from jaxssp._core._statistics import estimate
 from jaxssp._core._status import explain
-from jaxssp._core._stored import Stored, by_path
+from jaxssp._core._stored import Stored, by_name, by_path
 from jaxssp._core._tree import take
 from jaxssp._rollout import _probe_files
 from jaxssp._rollout._loop import RunState
@@ -218,10 +218,7 @@ class Result:
         require_concrete("Result.save", self)
         arrays = {name: getattr(self, name) for name in (*CURVES, *_COUNTS, "step_counts")}
         arrays |= {f"diagnostics/{name}": value for name, value in self.diagnostics.items()}
-        if self.trajectory is not None:
-            for where, leaf in jax.tree.leaves_with_path(self.trajectory):
-                name = jax.tree_util.keystr(where, simple=True, separator="/")
-                arrays[f"trajectory/{name}"] = leaf
+        arrays |= {f"trajectory/{name}": leaf for name, leaf in by_name(self.trajectory).items()}
         if self.probes is not None:
             layout, leaves = _probe_files.flattened(self.probes)
             arrays["probe_layout"] = json.dumps(layout)

@@ -97,7 +97,7 @@ def join(parts: Sequence[Result]) -> Result:
 
     def concatenate(*leaves: Any) -> Any:
         if is_typed_key(leaves[0]):
-            words = np.concatenate([jax.random.key_data(leaf) for leaf in leaves])
+            words = concatenate(*map(jax.random.key_data, leaves))
             return jax.random.wrap_key_data(jnp.asarray(words), impl=jax.random.key_impl(leaves[0]))
         shape = np.max([leaf.shape for leaf in leaves], axis=0)[1:]
         whole = np.zeros((sum(map(len, leaves)), *shape), leaves[0].dtype)

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxssp._core._arguments import integer
+from jaxssp._core._arguments import integer, is_typed_key
+from jaxssp._core._stored import by_name
 from jaxssp._rollout._result import Result
 from jaxssp.envs import Env, FiniteEnv
 from jaxssp.envs._base import Canvas, wander
@@ -59,7 +60,7 @@ def _axes_and_point(plane: Any, through: Any, default: Any) -> tuple[list[int], 
     plane = (0, 1) if plane is None else plane
     if np.shape(plane) != (2,) or plane[0] == plane[1]:
         raise ValueError(f"plane must be the numbers of two different coordinates, not {plane!r}")
-    point = np.asarray(default if through is None else ravel_pytree(through)[0], float)
+    point = np.asarray(default if through is None else _numbers(through)[0], float)
     if point.shape != (size,) or not np.isfinite(point).all():
         raise ValueError(f"through must be a point of {size} finite coordinates, not {through!r}")
     return [integer("a coordinate of plane", axis, 0, size - 1) for axis in plane], point
@@ -103,11 +104,12 @@ def _of_cells(env: FiniteEnv, cells: np.ndarray, are_moves: bool) -> Plane:
 
 def _of_points(env: Env, corners: Any, result: Result | None, plane: Any, through: Any) -> Plane:
     start = env.reset(jax.random.key(0))
-    first, unravel = ravel_pytree(env._seen(start))
+    first, unravel = _numbers(env._seen(start))
     varied, fixed = _axes_and_point(plane, through, first)
 
     def points_of(states: Any) -> np.ndarray:
-        return np.asarray(jax.vmap(lambda s: ravel_pytree(env._seen(s))[0])(states))[:, varied]
+        points = jax.vmap(lambda s: _numbers(env._seen(s))[0])(_in_classes_of(start, states))
+        return np.asarray(points)[:, varied]
 
     def state_at(point: jax.Array) -> Any:
         whole = jnp.asarray(fixed, first.dtype).at[np.array(varied)].set(point)
@@ -151,6 +153,34 @@ def _of_points(env: Env, corners: Any, result: Result | None, plane: Any, throug
     return Plane(~image, image, states, locate, canvas.are_moves, canvas)
 
 
+def _numbers(state: Any) -> tuple[jax.Array, Callable[[jax.Array], Any]]:
+    """A state's numbers as a vector, and the function back. A random key is not among them."""
+    vector, unravel = ravel_pytree(jax.tree.map(lambda x: None if is_typed_key(x) else x, state))
+
+    def with_keys(point: jax.Array) -> Any:
+        return jax.tree.map(lambda old, new: old if new is None else new, state, unravel(point))
+
+    return vector, with_keys
+
+
+def _in_classes_of(start: Any, states: Any) -> Any:
+    """A batch of `states` with the structure of `start`.
+
+    A file gives them back as dictionaries, whose leaves are in another order, with keys as words.
+    """
+    arrays, names = by_name(states), by_name(start)
+    if arrays.keys() != names.keys():
+        raise ValueError("the states of this trajectory are not those of this problem")
+    blanks, structure = jax.tree.flatten(start)
+    leaves = [
+        jax.random.wrap_key_data(arrays[name], impl=jax.random.key_impl(blank))
+        if is_typed_key(blank)
+        else arrays[name]
+        for name, blank in zip(names, blanks, strict=True)
+    ]
+    return jax.tree.unflatten(structure, leaves)
+
+
 def _along(canvas: Canvas, varied: list[int]) -> Canvas:
     """The canvas of those two coordinates. Its moves are arrows only if they keep their order."""
     low, high = (tuple(corner[axis] for axis in varied) for corner in (canvas.low, canvas.high))
@@ -162,4 +192,7 @@ def taken(steps: Any, field: str) -> Any:
     """One field of the steps of a trajectory that were really taken."""
     if steps is None:
         raise ValueError("this result has no trajectory: run with record=Record(steps=...)")
-    return jax.tree.map(lambda x: np.asarray(x)[np.asarray(steps.valid)], getattr(steps, field))
+    valid = np.asarray(steps.valid)
+    return jax.tree.map(
+        lambda x: (x if is_typed_key(x) else np.asarray(x))[valid], getattr(steps, field)
+    )
