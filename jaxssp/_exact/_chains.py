@@ -42,6 +42,14 @@ def steps_to(moves: sparse.csr_array, ends: np.ndarray) -> np.ndarray:
     return csgraph.dijkstra(moves.T, indices=np.flatnonzero(ends), unweighted=True, min_only=True)
 
 
+def classes_of(moves: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """[S] Each state's class of states that can reach each other, and whether no move leaves it."""
+    count, labels = csgraph.connected_components(moves, connection="strong")
+    entries, is_open = moves.tocoo(), np.zeros(count, bool)
+    is_open[labels[entries.row[labels[entries.row] != labels[entries.col]]]] = True
+    return labels, ~is_open[labels]
+
+
 @dataclasses.dataclass(frozen=True)
 class Chain:
     moves: sparse.csr_array  # [S, S]

@@ -14,6 +14,7 @@ from jaxssp._exact._chains import (
     Chain,
     Iteration,
     TooSlow,
+    classes_of,
     is_dense,
     steps_to,
 )
@@ -104,10 +105,7 @@ class Evaluation:
         """[N] bool: the loops that never end, or else the nodes where most of the time goes."""
         lost = np.isinf(self._distances)
         if lost.any():
-            count, labels = csgraph.connected_components(self.chain.moves, connection="strong")
-            entries, is_open = self.chain.moves.tocoo(), np.zeros(count, bool)
-            is_open[labels[entries.row[labels[entries.row] != labels[entries.col]]]] = True
-            return lost & ~is_open[labels]
+            return lost & classes_of(self.chain.moves)[1]
         cut_off = Chain(self.chain.moves, self.chain.leaving + durations / _PATIENCE)
         visits = np.abs(_factor(cut_off.system.T, self.in_order)(np.ones(len(durations))))
         return visits * durations >= _TRAP_SHARE * (visits * durations).max()

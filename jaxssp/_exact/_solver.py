@@ -95,17 +95,6 @@ def solve_model(model: Model) -> Solution:
     )
 
 
-def policy_values(model: Model, policy: np.ndarray) -> np.ndarray:
-    """[S]: the value of `policy`, [S, A] probabilities; infinite where it may never end."""
-    played = policy > 0
-    lost = np.flatnonzero(model.toward_goal(played) < 0)
-    proper = np.isinf(model.distances(played, lost))
-    pairs = Pairs.of(model, model.by_state(policy * proper[:, None]), np.arange(model.num_states))
-    evaluation = Evaluation(pairs, model.hubs is not None)
-    require_quick(evaluation.totals(_durations(model))[: len(proper)][proper])
-    return np.where(proper, evaluation.totals(pairs.costs)[: len(proper)], np.inf)
-
-
 def _durations(model: Model) -> np.ndarray:
     """[N] How many steps a move from each node takes: 1 from a state, and 0 from a hub."""
     hubs = 0 if model.hubs is None else len(model.hubs)

@@ -28,15 +28,26 @@ MAX_EPISODES = 2**24
 _AT_ONCE = 1024
 
 
-def evaluate(env: Env, policy: Any) -> np.ndarray:
-    """[S] float64: the expected cost to the goal of a stationary policy.
+def evaluate(env: Env, policy: Any, *, max_steps: int | None = None) -> np.ndarray:
+    """[S] float64: the expected cost of an episode from each state, under a stationary policy.
 
-    The value is infinite in states from which the policy may never reach the goal. A policy
-    that gets there, but in over 10¹³ steps, is beyond float64 and raises ValueError.
+    The value is infinite in states from which the policy may never reach the goal. It is NaN where
+    the goal is sure but float64 cannot give the value: where the value overflows, or the state can
+    lead to one that takes over 10²⁵⁰ steps. So it is, too, where a state can lead to one of very
+    many separate traps of over 10¹³ steps: more than 1,024, or than 2²⁵ / S.
 
     Args:
         env: A finite problem. For any other, use `rollouts`.
         policy: A frozen agent, or [S] actions, or [S, A] probabilities.
+        max_steps: Cut each episode off after this many steps, as `rollouts` does, and give the
+            mean of what it has paid. Any cap will do up to 2,048 states, and on more if the moves
+            are certain or the costs soon settle. Otherwise, ValueError is raised if the cap times
+            the policy's transitions passes 2³⁴.
+
+    >>> from jaxssp import envs
+    >>> coin = envs.from_arrays([[[0.5, 0.5]]], [[1.0]])
+    >>> evaluate(coin, [0]).tolist(), evaluate(coin, [0], max_steps=3).tolist()
+    ([2.0], [1.75])
     """
     if isinstance(env, Env) and not isinstance(env, FiniteEnv):
         raise TypeError(
@@ -48,7 +59,7 @@ def evaluate(env: Env, policy: Any) -> np.ndarray:
         if isinstance(policy, Frozen):
             _require_no_nan(policy, env)
         policy = policy.policy(env.space, None)
-    return _solved.evaluate(env, policy)
+    return _solved.evaluate(env, policy, max_steps)
 
 
 def _require_fixed(policy: Any) -> None:
@@ -149,6 +160,8 @@ def rollouts(
     count = integer("num_episodes", num_episodes, high=MAX_EPISODES)
     require_key("key", key, "For many, use jax.vmap.")
     job, _ = make_job(env, policy, 1, max_steps, 1, None)
+    # With a reference, an episode would stop at the first action that only risks a dead end.
+    job = dataclasses.replace(job, reference=None)
     require_single(env, policy, "Use jax.vmap to play a stack.")
     return _play(with_own_code(job, quick=True), key, count)
 

@@ -127,6 +127,3 @@ def test_a_slippery_grid_matches_value_iteration(rows, columns, slip):
         values = 1 + ((1 - slip) * ahead + slip / 3 * (ahead.sum(0) - ahead)).min(0)
         values[-1, -1] = 0
     np.testing.assert_allclose(jaxssp.solve(env).values, values.ravel()[:-1], rtol=1e-9)
-    if slip < 0.5:
-        with pytest.raises(ValueError, match="too many for float64"):
-            jaxssp.evaluate(env, np.zeros(env.num_states, int))

@@ -12,7 +12,7 @@ from jaxssp.envs._base import Env
 from jaxssp.envs._values._proof import is_optimal
 from jaxssp.envs._values._search import optimal_policy, safe_start
 from jaxssp.envs._values._tables import Tables, tables_of, toward_goal, until_same
-from jaxssp.envs._values._totals import Chain
+from jaxssp.envs._values._totals import Chain, too_slow
 
 
 @usual_promotion
@@ -60,6 +60,10 @@ def policy_values(env: Env, policy: Any) -> Array:
 
     It can also be differentiated in `policy`, which is [S] actions or [S, A] probabilities. Each
     row is scaled to sum to 1 over the available actions.
+
+    The value is infinite where the policy may never reach the goal. It is NaN in each state that
+    can lead to one whose hitting time, times the rounding, passes 1%. The other states keep their
+    values and derivatives. `evaluate` is the exact answer, on the host.
     """
     tables = tables_of(env, "jaxssp.policy_values")
     return _policy_values(tables, _probabilities(jnp.asarray(policy), *tables.costs.shape))
@@ -87,9 +91,25 @@ def _policy_values(tables: Tables, policy: Array) -> Array:
         return lost | (played & fixed.may_reach(lost, goal=False)).any(axis=1)
 
     proper = ~until_same(spread, toward_goal(fixed, played) < 0)
-    chain = Chain(tables, weights, proper)
+    slow = until_same(spread, too_slow(fixed, lax.stop_gradient(weights), proper)) & proper
+    chain = Chain(tables, weights, proper & ~slow)
     values = chain.totals((weights * tables.costs).sum(axis=1))
+    values = _nan_where(slow, values, tables.costs.sum() + tables.chances.sum() + policy.sum())
     return _nan_unless_valid(values, proper, jnp.isfinite(chain.longest_time()))
+
+
+def _nan_where(unknown: Array, values: Array, inputs: Array) -> Array:
+    """`values`, with NaN where `unknown`. Those have NaN derivatives in the scalar `inputs`.
+
+    A factor of NaN would spoil the gradients of the other states too, since 0 × NaN is NaN. This
+    linear map leaves a zero tangent or cotangent as it is.
+    """
+
+    def spoil(_: Any, x: Array) -> Array:
+        return jnp.where(unknown & (x != 0), jnp.nan, x)
+
+    marked = jnp.where(unknown, 1 + (inputs - lax.stop_gradient(inputs)), values)
+    return lax.custom_linear_solve(lambda x: x, marked, spoil, symmetric=True)
 
 
 def _nan_unless_valid(values: Array, proper: Array, is_valid: Array) -> Array:

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxssp._core._arguments import require_concrete
+from jaxssp._core._arguments import integer, require_concrete
+from jaxssp._exact._capped import capped_values
 from jaxssp._exact._names import place
-from jaxssp._exact._solver import Solution, policy_values
+from jaxssp._exact._policy_values import policy_values
+from jaxssp._exact._solver import Solution
 from jaxssp.envs import Env
 from jaxssp.envs._finite import exact
 
@@ -23,7 +25,7 @@ def solve(env: Env) -> Solution:
     return exact(env, "jaxssp.solve")[1]
 
 
-def evaluate(env: Env, policy: Any) -> np.ndarray:
+def evaluate(env: Env, policy: Any, max_steps: int | None = None) -> np.ndarray:
     """[S] float64: the exact value of [S] actions, or of [S, A] probabilities."""
     model, _ = exact(env, "jaxssp.evaluate")
     require_concrete("jaxssp.evaluate", policy)
@@ -47,4 +49,7 @@ def evaluate(env: Env, policy: Any) -> np.ndarray:
             f"{np.asarray(policy)[bad.argmax()]}, which is not an available action or a "
             "distribution over them"
         )
-    return policy_values(model, table / np.where(sums > 0, sums, 1)[:, None])
+    table /= np.where(sums > 0, sums, 1)[:, None]
+    if max_steps is None:
+        return policy_values(model, table)
+    return capped_values(model, table, integer("max_steps", max_steps, high=2**63 - 1))

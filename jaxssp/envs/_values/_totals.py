@@ -21,18 +21,22 @@ _Linear = Callable[[Array], Array]
 
 
 class Chain:
-    """The moves under `weights` [S, A], from the states that are `proper` [S]."""
+    """The moves under `weights` [S, A], from the states that are `proper` [S].
 
-    def __init__(self, tables: Tables, weights: Array, proper: Array) -> None:
-        self._tables, self._proper = tables, proper
+    `cut_off` is a further rate at which each of those ends.
+    """
+
+    def __init__(self, tables: Tables, weights: Array, proper: Array, cut_off: float = 0) -> None:
+        self._tables, self._proper, self._cut_off = tables, proper, cut_off
         self._flows = tables.away() * (weights * proper[:, None])[..., None]
         self._factors = None
-        if len(proper) <= _MAX_DENSE and tables.hubs is None:
-            self._factors = _factor(lax.stop_gradient(self._flows), tables.targets, proper)
+        if _is_factored(tables):
+            self._factors = _factor(lax.stop_gradient(self._flows), tables.targets, proper, cut_off)
 
     def _system(self, x: Array) -> Array:
         """(I − P) x, as differences, since 1 − P(stay) cancels when staying is nearly sure."""
-        return jnp.where(self._proper, -(self._flows * self._tables.changes(x)).sum((1, 2)), x)
+        moved = -(self._flows * self._tables.changes(x)).sum((1, 2))
+        return jnp.where(self._proper, moved + self._cut_off * x if self._cut_off else moved, x)
 
     def totals(self, rewards: Array) -> Array:
         """[S] Σ `rewards` [S] until the goal. It is 0 where the state is not proper."""
@@ -56,6 +60,26 @@ class Chain:
         return jnp.where((resolved | ~self._proper).all(), times.max(), jnp.inf)
 
 
+def too_slow(tables: Tables, weights: Array, proper: Array) -> Array:
+    """[S] bool: the states that take too long to solve. So do all that can lead to one of them.
+
+    The chain itself may be singular, so LU is given one that is also cut off at random, after T
+    steps on average. Where that takes under T / 2 steps from each state that can be reached, the
+    true chain takes under T.
+    """
+    ones = proper.astype(float)
+    limit = MAX_ERROR / float(jnp.finfo(ones.dtype).eps)
+    if _is_factored(tables):
+        times = Chain(tables, weights, proper, 1 / limit).totals(ones)
+        return proper & ~(times < limit / 2)
+    last = _sweep(Chain(tables, weights, proper)._system, ones, 0)
+    return proper & ~(last.settled & (last.totals < limit))
+
+
+def _is_factored(tables: Tables) -> bool:
+    return len(tables.costs) <= _MAX_DENSE and tables.hubs is None
+
+
 @pytree
 class _Factors:
     """The LU factors of ((I − P) diag(weights))ᵀ."""
@@ -77,7 +101,7 @@ class _Factors:
         return _in_small_batches(one, len(vector) ** 3, self.lu, self.pivots, vector)
 
 
-def _factor(flows: Array, targets: Array, proper: Array) -> _Factors:
+def _factor(flows: Array, targets: Array, proper: Array, cut_off: float) -> _Factors:
     """Other pivots than the diagonal would mix the rounding of large totals into small ones.
 
     The diagonal is the largest of its row, so the transpose is factored, and weights break ties.
@@ -85,7 +109,7 @@ def _factor(flows: Array, targets: Array, proper: Array) -> _Factors:
     size = len(proper)
     rows = jnp.arange(size)[:, None, None]
     matrix = jnp.zeros((size, size)).at[rows, targets].add(-flows, mode="drop")
-    matrix += jnp.diag(jnp.where(proper, flows.sum((1, 2)), 1))
+    matrix += jnp.diag(jnp.where(proper, flows.sum((1, 2)) + cut_off, 1))
     weights = jnp.geomspace(1, 1.01**-size, size)
     lu, pivots, _ = _in_small_batches(lax.linalg.lu, size**3, (matrix * weights).T)
     return _Factors(lu, pivots, weights)
@@ -104,7 +128,7 @@ def _by_sweeps(system: _Linear, rewards: Array) -> Array:
     # That stops short by its rounding times the hitting time, which the passes taken exceed.
     enough = jnp.finfo(rewards.dtype).eps * jnp.abs(first.totals) / first.passes
     rest = _sweep(system, rewards - system(first.totals), enough)
-    return jnp.where(first.settled & rest.settled, first.totals + rest.totals, jnp.nan)
+    return jnp.where((first.settled & rest.settled).all(), first.totals + rest.totals, jnp.nan)
 
 
 @pytree
@@ -113,7 +137,7 @@ class _Sweeps:
     totals: Array  # [S]
     sizes: Array  # [S] The sum of the terms' magnitudes.
     passes: Array  # [] int32
-    settled: Array  # [] bool
+    settled: Array  # [S] bool
 
 
 def _sweep(system: _Linear, rewards: Array, enough: Scalar) -> _Sweeps:
@@ -126,9 +150,9 @@ def _sweep(system: _Linear, rewards: Array, enough: Scalar) -> _Sweeps:
     def sweep(last: _Sweeps) -> _Sweeps:
         term = last.term - system(last.term)
         sizes = last.sizes + jnp.abs(last.term)
-        settled = ~(jnp.abs(term) > precision.eps * sizes + enough + precision.tiny).any()
+        settled = ~(jnp.abs(term) > precision.eps * sizes + enough + precision.tiny)
         return _Sweeps(term, last.totals + last.term, sizes, last.passes + 1, settled)
 
     zeros = jnp.zeros_like(rewards)
-    start = _Sweeps(rewards, zeros, zeros, jnp.int32(0), jnp.bool_(False))
-    return iterate(sweep, start, lambda last: last.settled, MAX_SWEEPS)
+    start = _Sweeps(rewards, zeros, zeros, jnp.int32(0), jnp.zeros_like(rewards, bool))
+    return iterate(sweep, start, lambda last: last.settled.all(), MAX_SWEEPS)

@@ -1,0 +1,105 @@
+"""A policy's value in each state, also where some states take very long to reach the goal.
+
+LU loses its digits on a chain that stays in a trap for over 10¹³ steps. So a few nodes of each trap
+are held at 0, which makes the rest of the chain quick. The held nodes then form a small chain of
+their own, and that is solved by an elimination that never subtracts, and so keeps its digits.
+"""
+
+import contextlib
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from jaxssp._exact._chains import MAX_HITTING_TIME, TooSlow, require_quick
+from jaxssp._exact._evaluation import Evaluation
+from jaxssp._exact._model import Model
+from jaxssp._exact._pairs import Pairs
+
+_MAX_HELD = 1024
+_MAX_HELD_TIMES_NODES = 2**25  # Each held node takes one solution of the whole chain.
+_MAX_TIME = 1e250  # Below this, a chance that underflows cannot matter.
+_MAX_VALUE = 1e295
+_ROUNDS, _SPARING_ROUNDS = 16, 3
+
+
+def policy_values(model: Model, policy: np.ndarray) -> np.ndarray:
+    """[S] The value of `policy`, [S, A] probabilities.
+
+    It is infinite where the policy may never end, and NaN where float64 cannot give it.
+    """
+    states, played = model.num_states, policy > 0
+    lost = np.flatnonzero(model.toward_goal(played) < 0)
+    proper = np.isinf(model.distances(played, lost))
+    pairs = Pairs.of(model, model.by_state(policy * proper[:, None]), np.arange(states))
+    durations = np.append(proper, np.zeros(pairs.num_nodes - states))  # A hub takes no step.
+    unit = 2.0**128 if pairs.costs.max() > 1e250 else 1.0  # So that no quick total overflows.
+    costs = pairs.costs / unit
+    try:
+        held, quick, times = _without_traps(pairs, durations, model.hubs is not None)
+        known = np.zeros(pairs.num_nodes + 1)
+        known[held] = _held_values(pairs, held, quick, costs, times)
+        unknown, known = np.flatnonzero(np.isnan(known)), np.nan_to_num(known)
+        values = quick.totals(costs + pairs.moves @ known) + known[:-1]
+    except TooSlow:
+        return np.where(proper, np.nan, np.inf)
+    is_known = values[:states] < np.finfo(float).max / unit
+    if unknown.size:
+        is_known &= np.isinf(model.distances(played, unknown))
+    return np.where(proper, unit * np.where(is_known, values[:states], np.nan), np.inf)
+
+
+def _without_traps(
+    pairs: Pairs, durations: np.ndarray, in_order: bool
+) -> tuple[np.ndarray, Evaluation, np.ndarray]:
+    """The nodes to hold, the chain that ends at them or at the goal, and its [N] hitting times."""
+    takes_time = durations > 0
+    held = takes_time & (pairs.outflows < 1 / MAX_HITTING_TIME)
+    for number in range(_ROUNDS):
+        quick = Evaluation(pairs.chosen(np.where(held, -1, np.arange(len(held)))), in_order)
+        with contextlib.suppress(TooSlow), np.errstate(over="ignore", invalid="ignore"):
+            times = quick.totals(durations)
+            require_quick(times[takes_time & ~held])
+            return np.flatnonzero(held), quick, times
+        traps = np.flatnonzero(quick.traps(durations) & takes_time)
+        if number < _SPARING_ROUNDS:  # One node is usually enough, however wide its trap is.
+            inside = np.append(traps, np.flatnonzero(~takes_time & quick.plays))  # With the hubs.
+            _, labels = csgraph.connected_components(quick.chain.moves[inside][:, inside])
+            traps = traps[np.unique(labels[: len(traps)], return_index=True)[1]]
+        held[traps] = True
+    raise TooSlow
+
+
+def _held_values(
+    pairs: Pairs, held: np.ndarray, quick: Evaluation, costs: np.ndarray, times: np.ndarray
+) -> np.ndarray:
+    """The values of the `held` nodes. NaN for those beyond float64, or for all if they are many."""
+    if not 0 < len(held) <= min(_MAX_HELD, _MAX_HELD_TIMES_NODES / pairs.num_nodes):
+        return np.full(len(held), np.nan)
+    first = pairs.moves[held][:, :-1]
+    arrivals = pairs.moves[:, np.append(held, pairs.num_nodes)].tocsc()
+    columns = (arrivals[:, [end]].toarray()[:, 0] for end in range(len(held) + 1))
+    chances = np.column_stack([direct[held] + first @ quick.totals(direct) for direct in columns])
+    rewards = np.column_stack([costs[held] + first @ quick.totals(costs), 1 + first @ times])
+    values, steps = _eliminated(chances, rewards).T
+    return np.where((steps < _MAX_TIME) & (values < _MAX_VALUE), values, np.nan)
+
+
+@np.errstate(all="ignore")
+def _eliminated(chances: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+    """[n, k] The totals of `rewards` [n, k] under `chances` [n, n + 1], whose last column ends.
+
+    Each pivot is the sum of a node's ways out, and not 1 less its chance of staying. So every
+    total has a small relative error, however slow the chain is.
+    """
+    size = len(chances)
+    table = np.hstack([chances, rewards])
+    for node in range(size):
+        row = table[node, node + 1 :]
+        row /= row[: size - node].sum()
+        later = node + 1 + np.flatnonzero(table[node + 1 :, node])
+        table[later, node + 1 :] += np.outer(table[later, node], row)
+    totals = table[:, size + 1 :]
+    for node in reversed(range(size)):
+        earlier = np.flatnonzero(table[:node, node])  # 0 × NaN would spoil the others.
+        totals[earlier] += np.outer(table[earlier, node], totals[node])
+    return totals
