@@ -148,25 +148,32 @@ class Result:
 
         `curve` is "pseudo_regret", "regret" or "cost"; by default, the first that is known.
         """
-        values = np.asarray(getattr(self, curve_name(self, curve)))
-        if values.ndim > 2:
-            raise ValueError(f"this result has batch axes {values.shape[:-1]}; index all but one")
-        return np.atleast_2d(values)[np.ravel(self.status) == 0]
+        return self._by_seed(getattr(self, curve_name(self, curve)))[np.ravel(self.status) == 0]
 
     def per_episode(self, curve: str = "cost") -> np.ndarray:
-        """[complete seeds, points] The mean over the episodes since the point before.
+        """[seeds, points] The mean over the episodes since the point before.
 
-        `curve` is one of those of `completed`, or "length". That is NaN where a file of an earlier
-        format did not record the steps.
+        It is NaN at the points that a failed seed did not reach, so a mean over the seeds ends
+        where the first one fails. `curve` is one of those of `completed`, or "length". That is
+        also NaN where a file of an earlier format did not record the steps.
         """
         if choice("curve", curve, [*CURVES, "length"]) == "length":
-            totals = self._steps_of_complete_seeds()
+            totals = self._steps_at_points()
         else:
-            totals = self.completed(curve).astype(np.float64)
+            totals = self._by_seed(getattr(self, curve_name(self, curve))).astype(np.float64)
         return np.diff(totals, prepend=0) / np.diff(np.atleast_2d(self.episodes)[0], prepend=0)
 
-    def _steps_of_complete_seeds(self) -> np.ndarray:
-        counts = dataclasses.replace(self, cost=self.step_counts, state=None).completed("cost")
+    @staticmethod
+    def _by_seed(values: Any) -> np.ndarray:
+        """[seeds, points] A curve of one seed or of many."""
+        values = np.asarray(values)
+        if values.ndim > 2:
+            raise ValueError(f"this result has batch axes {values.shape[:-1]}; index all but one")
+        return np.atleast_2d(values)
+
+    def _steps_at_points(self) -> np.ndarray:
+        """[seeds, points] `step_counts`, with NaN where they are not known."""
+        counts = self._by_seed(self.step_counts)
         return np.where(counts < 0, np.nan, counts)
 
     def _last_quarter(self) -> tuple[int, int]:
@@ -202,6 +209,8 @@ class Result:
             f"{self.settings.get('agent')}: {np.max(self.episodes):,} episodes, "
             f"{complete.sum():,} of {complete.size:,} seeds complete"
         )
+        if complete.any() and not complete.all():
+            title += f"; these means leave out the {np.sum(~complete):,} that failed"
         lines = [f"  {label:22}{estimate(row[complete])}" for label, row in rows.items()]
         return "\n".join(filter(None, [title, *(lines if complete.any() else []), self.failures()]))
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxssp import plot
 from jaxssp._rollout._result import Result
 from jaxssp.experiment._cell import Cell, file_name, readable_name, titled
@@ -59,7 +61,10 @@ def draw_all(
     by_problem: dict[str, dict[str, Any]] = {}
     for cell, seeds in chosen.items():
         curves = by_problem.setdefault(cell.problem_title, {})
-        curves[cell.agent_title] = results[cell].take(seeds)
+        label, shown = cell.agent_title, results[cell].take(seeds)
+        if hidden := np.count_nonzero(results[cell].status) - np.count_nonzero(shown.status):
+            label += f", chosen on other seeds, of which {hidden:,} failed"
+        curves[label] = shown
     sweeps = _sweeps(list(results))
 
     def draw(kind: str, title: str, name: str, ax: Any) -> None:

@@ -29,7 +29,8 @@ class Report:
     """Each cell's result, and the tables made from them.
 
     The tables are about the pseudo-regret, or the cost where the optimum is unknown. Intervals are
-    Student's, at 95%. Failed seeds are counted and left out.
+    Student's, at 95%. A mean leaves out the seeds that failed, so each has their count beside it,
+    and fewer failures always rank before a lower mean.
 
     Attributes:
         results: By cell.
@@ -59,33 +60,44 @@ class Report:
         return f"{name} per episode, last {result._last_quarter()[1]}"
 
     def _row(self, cell: Cell, seeds: slice = slice(None)) -> dict[str, Any]:
-        numbers = np.arange(len(self.results[cell].status))[seeds]
-        finals = self.finals(cell)[seeds]
-        known = not np.isnan(finals).all()
+        """The numbers of some `seeds` of a cell, and the failures among all its seeds."""
+        finals = self.finals(cell)
+        numbers = np.arange(len(finals))[seeds]
+        ordered = np.sort(finals[seeds])  # A failed seed is NaN, which sorts last.
+        middle = ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1]
+        has_seeds = len(numbers) > 0  # Of a single seed, none is held out.
         return {
             "problem": cell.problem_title,
             "agent": cell.agent_title,
             "measure": self._measure(cell),
-            **_summary(finals),
-            "median": float(np.nanmedian(finals)) if known else np.nan,
-            "worst": float(np.nanmax(finals)) if known else np.nan,
-            "worst_seed": int(numbers[np.nanargmax(finals)]) if known else "",
+            **_summary(finals, seeds),
+            "median": float(middle.mean()) if has_seeds else np.nan,
+            "worst": float(ordered[-1]) if has_seeds else np.nan,
+            "worst_seed": int(numbers[finals[seeds].argmax()]) if has_seeds else "",
         }
 
     def table(self) -> list[dict[str, Any]]:
-        """A row for each cell: the mean with its interval, the median and the worst seed."""
+        """A row for each cell: the mean with its interval, the median and the worst seed.
+
+        A failed seed counts as worse than any other. So the worst is then NaN, with the first such
+        seed as `worst_seed`, and so is the median if half of them failed.
+        """
         return [self._row(cell) for cell in self.results]
+
+    def _failed(self, cell: Cell) -> int:
+        return int(np.count_nonzero(self.results[cell].status))
 
     def chosen(self) -> dict[Cell, slice]:
         """Each agent's best cell on each problem, with the seeds on which it may be reported.
 
-        The even seeds choose: fewest failures first, then the least mean. The odd seeds report,
-        since the seeds that picked a winner flatter it. A lone setting keeps all seeds.
+        The fewest failures among all seeds come first, and then the least mean of the even seeds.
+        The odd seeds report, since the seeds that picked a winner flatter it. A lone setting keeps
+        all seeds.
         """
 
-        def score(cell: Cell) -> tuple[int, float]:
-            summary = _summary(self.finals(cell)[CHOOSING])
-            return summary["failed"], summary["mean"]
+        def score(cell: Cell) -> tuple[float, float]:
+            summary = _summary(self.finals(cell), CHOOSING)
+            return summary["failed"] / summary["out_of"], np.nan_to_num(summary["mean"], nan=np.inf)
 
         groups: dict[tuple[str, str], list[Cell]] = {}
         for cell in self.results:
@@ -96,17 +108,30 @@ class Report:
         }
 
     def best(self) -> list[dict[str, Any]]:
-        """The rows of the `chosen` cells, on seeds that did not choose them."""
+        """The rows of the `chosen` cells, on seeds that did not choose them.
+
+        `seeds` counts those. `failed` counts the failures among all `out_of` seeds of the cell.
+        """
         return [self._row(cell, seeds) for cell, seeds in self.chosen().items()]
 
     def differences(self) -> list[dict[str, Any]]:
-        """For each two `chosen` agents on a problem, the mean of first less second, by seed."""
+        """For each two `chosen` agents on a problem, the mean of first less second, by seed.
+
+        The mean leaves out each seed on which either failed, which flatters the one that fails. So
+        `better` names the one with fewer failures. With as many, it names the one with the lower
+        mean, or is "" if the interval holds 0.
+        """
         rows = []
         for (first, a), (second, b) in itertools.combinations(self.chosen().items(), 2):
             if first.problem_title == second.problem_title:
-                paired = (self.finals(first) - self.finals(second))[a if a == b else HELD_OUT]
+                paired = self.finals(first) - self.finals(second)
+                row = _summary(paired, a if a == b else HELD_OUT)
+                row |= {"first_failed": self._failed(first), "second_failed": self._failed(second)}
+                excess = row["first_failed"] - row["second_failed"]
+                excess = excess or (row["low"] > 0) - (row["high"] < 0)
+                row["better"] = "" if excess == 0 else "first" if excess < 0 else "second"
                 names = {"first": first.agent_title, "second": second.agent_title}
-                rows.append({"problem": first.problem_title, **names, **_summary(paired)})
+                rows.append({"problem": first.problem_title, **names, **row})
         return rows
 
     def failures(self) -> str:
@@ -129,6 +154,7 @@ class Report:
         """An `xarray.Dataset` over cell, seed and episode. It needs the `xarray` extra.
 
         Each label and option is a coordinate on `cell`; a problem's options start with `env_`.
+        So is `failed`, the count of failed seeds. It stays beside `mean("seed")`, which skips them.
         """
         import xarray
 
@@ -151,6 +177,7 @@ class Report:
         ]
         names = dict.fromkeys(itertools.chain(*labels))
         coordinates: dict[str, Any] = {n: ("cell", [row.get(n) for row in labels]) for n in names}
+        coordinates["failed"] = "cell", list(map(self._failed, self.results))
         axes = {"cell": list(map(str, self.results)), "seed": np.arange(len(blank))}
         return xarray.Dataset(data, {**axes, "episode": results[0].episodes, **coordinates})
 
@@ -175,10 +202,12 @@ class Report:
             _pictures.draw_all(self.results, self.chosen(), self.rank_by, path)
 
 
-def _summary(values: np.ndarray) -> dict[str, Any]:
-    mean = estimate(values[~np.isnan(values)])
-    bounds = {"mean": float(mean.mean), "low": float(mean.low), "high": float(mean.high)}
-    return {"seeds": len(values), "failed": len(values) - mean.count, **bounds}
+def _summary(values: np.ndarray, seeds: slice) -> dict[str, Any]:
+    """The mean of some `seeds` of `values`, and how many of all `values` are NaN, so failed."""
+    own = values[seeds]
+    mean = estimate(own[~np.isnan(own)])
+    counts = {"seeds": len(own), "failed": int(np.isnan(values).sum()), "out_of": len(values)}
+    return counts | {"mean": float(mean.mean), "low": float(mean.low), "high": float(mean.high)}
 
 
 def load_report(folder: str | os.PathLike[str]) -> Report:

@@ -73,7 +73,8 @@ def as_latex(rows: Rows) -> str:
             for name in ("mean", "low", "high", "worst")
         )
         names = text(row["problem"]), text(row["agent"]), row["measure"].replace("_", "-")
-        cells = [*names, mean, f"[{low}, {high}]", worst, row["seeds"], row["failed"]]
+        failed = f"{row['failed']} of {row['out_of']}" if row["failed"] else 0
+        cells = [*names, mean, f"[{low}, {high}]", worst, row["seeds"], failed]
         return " & ".join(map(str, cells)) + r" \\"
 
     header = r"Problem & Agent & Measure & Mean & 95\% interval & Worst & Seeds & Failed \\"

@@ -80,6 +80,8 @@ def finish(
             ax.set_ylabel(f"{ax.get_ylabel()}\n{title}")
         return
 
+    if title is None and (former := ax.get_legend()):  # It explains the marks of earlier lines.
+        title = former.get_title().get_text()
     size = 7 if narrow else 9
     handles, labels = ax.get_legend_handles_labels()
     room = _letters_per_line(ax, size)  # A line's sample takes six letters of it.

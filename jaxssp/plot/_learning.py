@@ -9,12 +9,10 @@ import jax
 import numpy as np
 
 from jaxssp._core._arguments import choice
-from jaxssp._core._statistics import estimate
 from jaxssp._rollout._result import CURVES, Result
 from jaxssp.agents import Agent
 from jaxssp.plot._canvas import axes, literal
-from jaxssp.plot._curves import by_label, draw_band, legend_of
-from jaxssp.plot._layout import finish
+from jaxssp.plot._curves import by_label, draw_seeds, finish_seeds, legend_of, mark_top, reached
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,14 +35,14 @@ def learning(
     """Draw the mean cost or length of an episode, with a band, and the worst seed as a thin line.
 
     Each point is the mean of the episodes since the one before, so fewer recorded points give a
-    smoother curve. Failed seeds are left out, and the legend says how many.
+    smoother curve. Failed seeds are drawn as far as they got, as by `regret`.
 
     Args:
         results: One result, or several by label.
         ax: Where to draw; by default a new figure.
         curve: "cost" or "length"; or "pseudo_regret" or "regret".
         against: Against "steps", the mean ends where the first seed finishes.
-        worst: Draw the seed with the highest total.
+        worst: Draw the seed that failed soonest, or if none failed, the one with the highest total.
         level: The confidence of the band.
         legend: The text for each line, or False for none. By default, its label and its seeds.
     """
@@ -53,21 +51,21 @@ def learning(
     if curve == "length":
         for result in results.values():
             _steps_of(result)
-    texts, title = legend_of(results, legend)
+    texts = legend_of(results, legend)
     ax, means = axes(ax), []
-    for label, result, own in zip(texts or results, results.values(), values, strict=True):
-        places, aligned = _aligned(result, own, against, holds_until_point=True)
-        means.append(estimate(aligned, level))
-        colour = draw_band(ax, places, means[-1], label)
+    for text, result, own in zip(texts, results.values(), values, strict=True):
+        places, aligned, is_there = _aligned(result, own, against, holds_until_point=True)
+        colour, mean = draw_seeds(ax, places, aligned, is_there, text, level)
+        means.append(mean)
         if worst and len(own) > 1:
-            episodes = np.atleast_2d(result.episodes)[0]
-            seed = (own @ np.diff(episodes, prepend=0)).argmax()
+            totals = np.nan_to_num(own) @ np.diff(np.atleast_2d(result.episodes)[0], prepend=0)
+            seed = np.lexsort((-totals, reached(result).sum(1), np.ravel(result.status) == 0))[0]
             ax.plot(places, aligned[seed], color=colour, linewidth=0.5, alpha=0.8)
-    _scale_for(ax, [mean.mean for mean in means])
+    _scale_for(ax, means)
     ax.set_xlabel(against)
     shows_worst = worst and any(len(own) > 1 for own in values)
     note = f"mean, {level:.0%} band" + ("; thin: worst seed" if shows_worst else "")
-    finish(ax, f"{CURVES.get(curve, curve)} of an episode", note, texts, title)
+    finish_seeds(ax, f"{CURVES.get(curve, curve)} of an episode", note, results, texts, legend)
     return ax
 
 
@@ -83,6 +81,7 @@ def probe(
     """Draw the mean of a number that a probe returned, with a band. A boolean gives a share.
 
     Where a seed's value is infinite or NaN, the mean has a gap, and a cross at the top marks it.
+    Failed seeds are drawn as far as they got, as by `regret`.
 
     Args:
         results: One result, or several by label.
@@ -102,22 +101,22 @@ def probe(
         )
     name = next(iter(entries[0])) if name is None else name
     values = [own[choice("entry of the probe", name, own)] for own in entries]
-    texts, title = legend_of(results, legend)
+    texts = legend_of(results, legend)
     ax, means, has_gaps = axes(ax), [], False
-    for number, (label, result) in enumerate(zip(texts or results, results.values(), strict=True)):
-        own = np.atleast_2d(values[number]).astype(np.float64)[np.ravel(result.status) == 0]
-        places, aligned = _aligned(result, own, against, holds_until_point=False)
+    for text, result, own in zip(texts, results.values(), values, strict=True):
+        places, aligned, is_there = _aligned(result, own, against, holds_until_point=False)
         is_finite = np.isfinite(aligned)
-        means.append(estimate(np.where(is_finite, aligned, np.nan), level))
-        colour = draw_band(ax, places, means[-1], label)
-        if len(gaps := places[~is_finite.all(axis=0)]):
-            has_gaps, heights = True, np.full(len(gaps), 0.97 - 0.04 * number)
-            ax.plot(gaps, heights, "x", color=colour, ms=3, transform=ax.get_xaxis_transform())
+        finite = np.where(is_finite, aligned, np.nan)
+        colour, mean = draw_seeds(ax, places, finite, is_there, text, level)
+        means.append(mean)
+        if len(gaps := places[(is_there & ~is_finite).any(axis=0)]):
+            has_gaps = True
+            mark_top(ax, gaps, "x", colour)
     if values[0].dtype != bool:
-        _scale_for(ax, [mean.mean for mean in means])
+        _scale_for(ax, means)
     ax.set_xlabel(against)
     note = f"mean, {level:.0%} band" + ("; ×: not finite" if has_gaps else "")
-    finish(ax, literal(name or "probe"), note, texts, title)
+    finish_seeds(ax, literal(name or "probe"), note, results, texts, legend)
     return ax
 
 
@@ -132,8 +131,8 @@ def numbers_of(result: Result) -> dict[str, Any]:
 
 
 def _steps_of(result: Result) -> np.ndarray:
-    steps = result._steps_of_complete_seeds()
-    if np.isnan(steps).any():
+    steps = result._steps_at_points()
+    if np.isnan(steps[reached(result)]).any():
         raise ValueError(
             "this result was begun before steps were recorded at each point: plot its cost against "
             "episodes, or compute it again"
@@ -143,20 +142,30 @@ def _steps_of(result: Result) -> np.ndarray:
 
 def _aligned(
     result: Result, values: np.ndarray, against: str, *, holds_until_point: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Places on the x axis, and each complete seed's value at each.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Places on the x axis, each seed's value at each, and whether the seed got there.
 
     Seeds pass a point after different numbers of steps. A value holds over the steps up to its
-    point, or else over those after it.
+    point, or else over those after it. It is NaN where the seed did not get.
     """
-    if choice("against", against, ("episodes", "steps")) == "episodes" or not len(values):
-        return np.atleast_2d(result.episodes)[0], values
-    steps = _steps_of(result)
-    first = 0 if holds_until_point else steps[:, 0].max()
-    places = np.unique(steps.mean(axis=0).clip(first, max(steps[:, -1].min(), first)))
-    side: Any = "left" if holds_until_point else "right"
-    points = [np.searchsorted(own, places, side) - (not holds_until_point) for own in steps]
-    return places, np.take_along_axis(values, np.array(points), axis=1)
+    places, is_there = np.atleast_2d(result.episodes)[0], reached(result)
+    values = result._by_seed(values).astype(np.float64)
+    if choice("against", against, ("episodes", "steps")) == "steps":
+        steps, is_finished = _steps_of(result), is_there[:, -1]
+        ends = np.where(is_there, steps, -1).max(axis=1)  # Each seed's last step with a value.
+        if not holds_until_point:
+            ends = np.where(is_there[:, 0], np.maximum(ends, np.ravel(result.steps)), -1)
+        places = np.array([np.max(result.steps)])
+        if is_there.any():
+            first = 0 if holds_until_point else np.nanmax(steps[:, 0])
+            last = ends[is_finished].min() if is_finished.any() else ends.max()
+            usual = np.nanmean(steps[:, is_there.any(axis=0)], axis=0)
+            places = np.unique(np.append(usual, last).clip(first, max(last, first)))
+        side: Any = "left" if holds_until_point else "right"
+        points = np.array([np.searchsorted(own, places, side) for own in steps])  # NaN sorts last.
+        values = np.take_along_axis(values, points - (not holds_until_point), axis=1)
+        is_there = is_finished[:, None] | (places <= ends[:, None])
+    return places, np.where(is_there, values, np.nan), is_there
 
 
 def _scale_for(ax: Axes, means: list[np.ndarray]) -> None:

@@ -48,8 +48,9 @@ def _study(problems: Problems, figure: Figure, budget: Budget) -> list[Finding]:
             findings += _measure(ax, env, name, f"{label}, `{name}`", budget)
         ax.set(title=label, xlabel="episodes", yscale="log")
         ax.grid(alpha=0.3, which="both")
+        if place == 0 or any("failed" in text for text in ax.get_legend_handles_labels()[1]):
+            ax.legend(frameon=False, fontsize="small")
     figure.supylabel("cost of an episode: the mean, and dotted, the worst seed", fontsize="medium")
-    figure.axes[0].legend(frameon=False)
     return findings
 
 
@@ -60,15 +61,19 @@ def _measure(ax: Axes, env: envs.Env, name: str, label: str, budget: Budget) -> 
     with warnings.catch_warnings(action="ignore"):
         result = run(env, agents.make(name, env), seeds, episodes)
     totals = result.completed("cost").astype(float)
-    failed = f", {seeds - len(totals)} of {seeds} failed" if len(totals) < seeds else ""
+    failed = f"{seeds - len(totals)} of {seeds} failed" if len(totals) < seeds else ""
+    text = f"{name}, {failed} and left out" if failed else name
     if not len(totals):
-        return [Finding(label, failed.removeprefix(", "), np.nan, np.nan, np.nan)]
-    costs = np.diff(totals, prepend=0) * POINTS / episodes
-    tools.draw(ax, result.episodes, tools.bootstrap(costs.T), name, marker="")
-    worst = costs[totals[:, -1].argmax()]
+        tools.draw(ax, [], ([], [], []), f"{name}, {failed}", marker="")
+        return [Finding(label, failed, np.nan, np.nan, np.nan)]
+    costs = result.per_episode()
+    # The worst seed is the one that failed soonest, or else the one that paid most.
+    worst = costs[np.lexsort((-result.cost[:, -1], np.isfinite(costs).sum(axis=1)))[0]]
+    costs = costs[result.status == 0]
+    tools.draw(ax, result.episodes, tools.bootstrap(costs.T), text, marker="")
     ax.plot(result.episodes, worst, ":", lw=1, color=ax.lines[-1].get_color())
     figures = {"total": totals[:, -1], "last quarter": costs[:, -POINTS // 4 :].mean(axis=1)}
     return [
-        Finding(f"{label}, {kind}", f"worst seed {x.max():,.0f}{failed}", *tools.bootstrap(x))
+        Finding(f"{label}, {kind}", failed or f"worst seed {x.max():,.0f}", *tools.bootstrap(x))
         for kind, x in figures.items()
     ]

@@ -43,9 +43,13 @@ def study(figure: Figure, budget: Budget) -> list[Finding]:
         for form in FORMS:
             values = result.probes[form][result.status == 0, 0].astype(float)
             ended = values[np.isfinite(values)]
-            note = f"{len(ended)} of {len(values)} always end, worst {ended.max(initial=0):,.0f}"
-            findings.append(Finding(f"{label}, {form}", note, *tools.bootstrap(ended)))
-            ax.plot(np.sort(ended), "o-", label=form)
+            count = f"{len(ended)} of {seeds} always end"
+            if len(values) < seeds:
+                count += f", {seeds - len(values)} failed to learn"
+            note = f"{count}, worst of those that end {ended.max(initial=0):,.0f}"
+            mean = tools.bootstrap(ended) if len(ended) else (np.nan,) * 3
+            findings.append(Finding(f"{label}, {form}", note, *mean))
+            ax.plot(np.sort(ended), "o-", label=f"{form}: {count}")
         ax.set(title=label, xlabel="seeds, from the best", ylabel="cost of an episode")
-    figure.axes[0].legend(frameon=False)
+        ax.legend(frameon=False, fontsize="small")
     return findings

@@ -15,13 +15,12 @@ from jaxssp._cli import main
 from jaxssp.experiment import Cell, Report
 
 
-def result(cost, steps=None, status=(0, 0, 1), probes=None):
-    """Three seeds at episodes 1, 3 and 4. The last one failed."""
-    cost, zeros = np.array([*cost, [np.nan] * 3]), np.zeros(3, int)
-    counts = np.array([*(steps or [[1, 3, 4]] * 2), [-1] * 3])
+def result(cost, steps=None):
+    """Two seeds at episodes 1, 3 and 4."""
+    counts, zeros = np.array(steps or [[1, 3, 4]] * 2), np.zeros(2, int)
     return jaxssp.Result(
-        np.array([1, 3, 4]), cost, None, None, np.array(status), zeros, zeros, {}, None, None,
-        {"agent": "$a"}, counts, probes,
+        np.array([1, 3, 4]), np.array(cost, float), None, None, zeros, counts[:, -1], zeros, {},
+        None, None, {"agent": "$a"}, counts,
     )  # fmt: skip
 
 
@@ -40,7 +39,7 @@ def lines(ax):
 
 def test_the_mean_and_the_worst_seed_against_episodes(ax):
     assert lines(plot.learning(RUN, ax)) == [[[1, 3, 4], [8, 4, 5]], [[1, 3, 4], [6, 4, 8]]]
-    assert "2 seeds; 1 failed" in ax.get_legend().get_texts()[0].get_text()
+    assert "(2 seeds)" in ax.get_legend().get_texts()[0].get_text()
     assert RUN.per_episode("length").tolist() == [[4, 2, 2], [8, 3, 2]]
 
 
@@ -51,8 +50,8 @@ def test_against_steps_each_seed_counts_with_the_episodes_that_it_is_in(ax):
 
 def test_a_probe_has_a_marked_gap_where_a_seed_is_infinite(ax):
     probes = {
-        "value": np.array([[np.inf, 4, 2], [9, 6, 4], [0, 0, 0]]),
-        "wide": np.zeros((3, 3, 2)),
+        "value": np.array([[np.inf, 4, 2], [9, 6, 4]]),
+        "wide": np.zeros((2, 3, 2)),
     }
     probed = dataclasses.replace(RUN, probes=probes)
     mean, crosses = lines(plot.probe(probed, ax))

@@ -34,8 +34,9 @@ def test_in_one_column_nothing_is_cut_or_covered(result, kind, label):
 def test_the_legend_is_the_callers_but_tells_of_failures(result):
     failed = dataclasses.replace(result, status=np.array([0, 1, 0, 0]))
     legend = plot.regret({"a": failed}, Figure().subplots(), legend=["Ours"]).get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["Ours (1 of 4 seeds failed)"]
+    legend = plot.regret({"a": result}, Figure().subplots(), legend=["Ours"]).get_legend()
     assert [text.get_text() for text in legend.get_texts()] == ["Ours"]
-    assert legend.get_title().get_text() == "1 failed seeds left out"
 
 
 def test_a_report_has_embedded_fonts_readable_names_and_inert_latex(tmp_path):
