@@ -87,7 +87,10 @@ class Evaluation:
             if totals is guess:  # Corrections would leave its noise in a total of 0.
                 totals = self.solve(rewards)
                 continue
-            change = self.solve(residuals)
+            if self._may_iterate:  # The iteration stalls on totals that cancel.
+                change = self.solve(residuals.clip(min=0)) - self.solve((-residuals).clip(min=0))
+            else:
+                change = self.solve(residuals)
             totals = totals + change
             if (np.abs(change) <= _SETTLED * totals + TINY).all():
                 return np.maximum(totals, 0)

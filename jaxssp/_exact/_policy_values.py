@@ -8,9 +8,17 @@ their own, and that is solved by an elimination that never subtracts, and so kee
 import contextlib
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import csgraph
 
-from jaxssp._exact._chains import MAX_HITTING_TIME, TooSlow, require_quick
+from jaxssp._exact._chains import (
+    ALWAYS_FACTORED,
+    MAX_HITTING_TIME,
+    TINY,
+    TooSlow,
+    classes_of,
+    require_quick,
+)
 from jaxssp._exact._evaluation import Evaluation
 from jaxssp._exact._model import Model
 from jaxssp._exact._pairs import Pairs
@@ -20,6 +28,7 @@ _MAX_HELD_TIMES_NODES = 2**25  # Each held node takes one solution of the whole 
 _MAX_TIME = 1e250  # Below this, a chance that underflows cannot matter.
 _MAX_VALUE = 1e295
 _ROUNDS, _SPARING_ROUNDS = 16, 3
+_LIKELY = 1e-3  # As a share of the moves away from a node.
 
 
 def policy_values(model: Model, policy: np.ndarray) -> np.ndarray:
@@ -35,7 +44,13 @@ def policy_values(model: Model, policy: np.ndarray) -> np.ndarray:
     unit = 2.0**128 if pairs.costs.max() > 1e250 else 1.0  # So that no quick total overflows.
     costs = pairs.costs / unit
     try:
-        held, quick, times = _without_traps(pairs, durations, model.hubs is not None)
+        first = (durations > 0) & (pairs.outflows < 1 / MAX_HITTING_TIME)
+        if model.hubs is None and states > ALWAYS_FACTORED:
+            # A trap makes the iterative solver fail, and LU on the whole chain may fill in.
+            others = ~_in_small_loops(pairs)
+            first |= _without_traps(pairs, durations, first | others, False)[0] & ~others
+        is_held, quick, times = _without_traps(pairs, durations, first, model.hubs is not None)
+        held = np.flatnonzero(is_held)
         known = np.zeros(pairs.num_nodes + 1)
         known[held] = _held_values(pairs, held, quick, costs, times)
         unknown, known = np.flatnonzero(np.isnan(known)), np.nan_to_num(known)
@@ -48,18 +63,28 @@ def policy_values(model: Model, policy: np.ndarray) -> np.ndarray:
     return np.where(proper, unit * np.where(is_known, values[:states], np.nan), np.inf)
 
 
+def _in_small_loops(pairs: Pairs) -> np.ndarray:
+    """[N] bool: the node is in a small class of nodes that reach each other by likely moves."""
+    likely = (sparse.diags_array(1 / np.maximum(pairs.outflows, TINY)) @ pairs.moves) > _LIKELY
+    labels, _ = classes_of(likely[:, :-1])
+    sizes = np.bincount(labels)[labels]
+    return (sizes > 1) & (sizes <= ALWAYS_FACTORED)
+
+
 def _without_traps(
-    pairs: Pairs, durations: np.ndarray, in_order: bool
+    pairs: Pairs, durations: np.ndarray, held: np.ndarray, in_order: bool
 ) -> tuple[np.ndarray, Evaluation, np.ndarray]:
-    """The nodes to hold, the chain that ends at them or at the goal, and its [N] hitting times."""
-    takes_time = durations > 0
-    held = takes_time & (pairs.outflows < 1 / MAX_HITTING_TIME)
+    """Add to `held` [N] until the chain that ends at those nodes, or at the goal, is quick.
+
+    Returns the held nodes as a mask, that chain, and its [N] hitting times.
+    """
+    takes_time, held = durations > 0, held.copy()
     for number in range(_ROUNDS):
         quick = Evaluation(pairs.chosen(np.where(held, -1, np.arange(len(held)))), in_order)
         with contextlib.suppress(TooSlow), np.errstate(over="ignore", invalid="ignore"):
             times = quick.totals(durations)
             require_quick(times[takes_time & ~held])
-            return np.flatnonzero(held), quick, times
+            return held, quick, times
         traps = np.flatnonzero(quick.traps(durations) & takes_time)
         if number < _SPARING_ROUNDS:  # One node is usually enough, however wide its trap is.
             inside = np.append(traps, np.flatnonzero(~takes_time & quick.plays))  # With the hubs.

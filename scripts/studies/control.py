@@ -44,9 +44,9 @@ def _study(problems: Problems, figure: Figure, budget: Budget) -> list[Finding]:
     labels = list(problems)[:1] if budget.quick else list(problems)
     for place, label in enumerate(labels):
         ax, env = figure.add_subplot(2, 4, place + 1), problems[label]()
+        ax.set(title=label, xlabel="episodes", yscale="log")
         for name in budget.values(AGENTS):
             findings += _measure(ax, env, name, f"{label}, `{name}`", budget)
-        ax.set(title=label, xlabel="episodes", yscale="log")
         ax.grid(alpha=0.3, which="both")
         if place == 0 or any("failed" in text for text in ax.get_legend_handles_labels()[1]):
             ax.legend(frameon=False, fontsize="small")

@@ -119,6 +119,17 @@ def test_a_policy_that_walks_from_the_goal_on_a_slippery_grid(rows, columns, sli
     np.testing.assert_allclose(jaxssp.evaluate(env, np.zeros(len(expected), int)), expected, 1e-9)
 
 
+def test_a_slow_ring_beside_a_large_chain_that_lu_would_fill_in():
+    size = 12_000
+    rest, ends = np.arange(size - 2), np.tile([size, size - 1], (size - 2, 1))
+    targets = np.hstack([np.random.default_rng(0).integers(0, size - 2, (size - 2, 3)), ends])
+    entries = np.tile([0.25] * 4 + [1e-20], size - 2), (rest.repeat(5), targets.ravel())
+    moves = sparse.csr_array(entries, (size, size + 1)).tolil()
+    moves[[-1, -2, -2], [-3, -2, -1]] = 1, 1, 1e-20
+    expected = [*[4 * (1 + 2)] * (size - 2), 2e20, 2e20]
+    np.testing.assert_allclose(uncapped(moves, np.ones(size)), expected, rtol=1e-11)
+
+
 def test_too_many_traps_leave_the_other_states_their_values():
     ends = np.append(np.full(1100, 1e-20), 0.5)
     found = uncapped(np.column_stack([np.diag(1 - ends), ends]), np.ones(1101))
