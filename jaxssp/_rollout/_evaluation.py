@@ -40,9 +40,10 @@ def evaluate(env: Env, policy: Any, *, max_steps: int | None = None) -> np.ndarr
         env: A finite problem. For any other, use `rollouts`.
         policy: A frozen agent, or [S] actions, or [S, A] probabilities.
         max_steps: Cut each episode off after this many steps, as `rollouts` does, and give the
-            mean of what it has paid. Any cap will do up to 2,048 states, and on more if the moves
-            are certain or the costs soon settle. Otherwise, ValueError is raised if the cap times
-            the policy's transitions passes 2³⁴.
+            mean of what it has paid. As there, it pays nothing more in a state without actions.
+            Any cap will do up to 2,048 states, and on more if the moves are certain or the costs
+            soon settle. Otherwise, ValueError is raised if the cap times the policy's transitions
+            passes about 2³⁴.
 
     >>> from jaxssp import envs
     >>> coin = envs.from_arrays([[[0.5, 0.5]]], [[1.0]])
