@@ -36,6 +36,18 @@ class OnBlocks(agents.Agent):
         return memory | {"sums": memory["sums"].add(space, step)}, step.at_goal
 
 
+def cube(**options):
+    """Three steps along a diagonal, on five tilings, whose third axis version 0.3 never shifted."""
+    return envs.from_functions(
+        features=envs.tile_features([0] * 3, [1] * 3, 2, tilings=5, **options),
+        sample=lambda key, x, action: x + 0.3,
+        cost=lambda x, action: 1.0 + action,
+        is_goal=lambda x: x[0] > 0.8,
+        reset=lambda key: jnp.zeros(3),
+        num_actions=2,
+    )
+
+
 def copies():
     return envs.with_features(envs.detour(0), np.sin(np.arange(12.0)).reshape(6, 2))
 

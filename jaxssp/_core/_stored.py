@@ -63,5 +63,14 @@ def restored(tree: Any, like: T) -> T:
 
 
 def holds_stored(tree: Any) -> bool:
+    return bool(_stored_parts(tree))
+
+
+def is_old(tree: Any) -> bool:
+    """Whether a part of it was stored by jaxssp 0.3 or earlier."""
+    return any(part.is_old for part in _stored_parts(tree))
+
+
+def _stored_parts(tree: Any) -> list[Stored]:
     nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Stored))
-    return any(isinstance(node, Stored) for node in nodes)
+    return [node for node in nodes if isinstance(node, Stored)]

@@ -15,7 +15,7 @@ class Names:
     """They are held as arrays, so that a problem can cross jit with them."""
 
     text: np.ndarray  # [bytes] uint8: JSON of the states' names, and of the words for actions.
-    words: np.ndarray  # [S, A] int32: which word each pair has.
+    words: np.ndarray  # [S, A] int32: which word each pair has, or −1.
 
     @classmethod
     def of(cls, states: Sequence[str], actions: Sequence[str], words: np.ndarray) -> Self:
@@ -32,13 +32,17 @@ class Names:
 
     @property
     def actions(self) -> np.ndarray:
-        """[S, A] str"""
-        return np.array(self._decoded[1], object)[self.words]
+        """[S, A] str, which is empty for an action that the file does not list."""
+        return np.array([*self._decoded[1], ""], object)[self.words]
 
 
 def place(names: Names | None, state: int, action: int | None = None) -> str:
     """A state or a pair, for a message."""
     if names is None:
         return f"state {state}" + ("" if action is None else f", action {action}")
-    said = "" if action is None else f", action {names._decoded[1][names.words[state, action]]!r}"
+    said = (
+        ""
+        if action is None
+        else f", action {[*names._decoded[1], action][names.words[state, action]]!r}"
+    )
     return f"state {names.states[state]!r}{said}"

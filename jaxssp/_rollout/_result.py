@@ -17,13 +17,13 @@ from jaxssp._core._arguments import choice, require_concrete
 from jaxssp._core._numerics import Sum
 from jaxssp._core._statistics import estimate
 from jaxssp._core._status import explain
-from jaxssp._core._stored import Stored, by_name, by_path
+from jaxssp._core._stored import Stored, by_name, by_path, is_old
 from jaxssp._core._tree import take
 from jaxssp._rollout import _probe_files
 from jaxssp._rollout._loop import RunState
 from jaxssp.agents import Transition
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 CURVES = {"pseudo_regret": "pseudo-regret", "regret": "regret", "cost": "cost"}
 RANKINGS = "total", "final"
 _COUNTS = ("episodes", "status", "steps", "plans")
@@ -233,6 +233,8 @@ class Result:
             arrays["probe_layout"] = json.dumps(layout)
             arrays |= {f"probes/{number}": leaf for number, leaf in enumerate(leaves)}
         arrays |= {f"state/{path}": leaf for path, leaf in by_path(self.state).items()}
+        if self.state is not None and is_old(self.state):
+            arrays["state_is_old"] = True
         settings = {name: np.asarray(value).tolist() for name, value in self._identity().items()}
         settings = _versions() | settings
         arrays |= {"format_version": FORMAT_VERSION, "settings": json.dumps(settings)}
@@ -288,7 +290,7 @@ def read_result(path: Path, upgraded: Callable[[dict[str, Any]], dict[str, Any]]
             pseudo_regret=arrays.get("pseudo_regret"),
             diagnostics=groups.get("diagnostics", {}),
             trajectory=Transition(**groups["trajectory"]) if "trajectory" in groups else None,
-            state=_state(state) if state else None,
+            state=_state(state, version < 4 or "state_is_old" in arrays) if state else None,
             settings=Settings(json.loads(str(arrays["settings"]))),
             step_counts=_step_counts(arrays),
             probes=_probes(arrays),
@@ -318,9 +320,10 @@ def _probes(arrays: dict[str, np.ndarray]) -> Any:
     return _probe_files.unflattened(json.loads(str(arrays["probe_layout"])), leaves)
 
 
-def _state(arrays: dict[str, np.ndarray]) -> RunState:
+def _state(arrays: dict[str, np.ndarray], old: bool) -> RunState:
     def part(name: str) -> Stored:
-        return Stored({k.removeprefix(name): v for k, v in arrays.items() if k.startswith(name)})
+        own = {k.removeprefix(name): v for k, v in arrays.items() if k.startswith(name)}
+        return Stored(own, old and name == ".agent_state")
 
     counts = {name: arrays[f".{name}"] for name in ("wants_plan", *_COUNTS)}
     totals: Any = arrays[".totals.value"], arrays[".totals.remainder"]

@@ -126,7 +126,7 @@ class Frozen(Agent):
         with jax.core.eval_context():
             if origin is not None and origin.marks is not None:
                 self._require_values(origin, space)
-            if isinstance(self.rule, Table) or (origin and origin.order(space)):
+            if isinstance(self.rule, Table) or (origin and origin.reordering(space)):
                 self._require_actions(space)
             return jnp.bool_(True)
 

@@ -8,13 +8,12 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._linalg import diagonal_blocks
 from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._stored import Stored, by_path, restored
+from jaxssp._core._stored import Stored, by_path, is_old, restored
 from jaxssp.envs._features._tilings import require_shifts_as_stored
 from jaxssp.envs._spaces import Space
 
@@ -133,7 +132,6 @@ def _older_paths(path: str) -> Iterator[tuple[str, Conversion]]:
 
 def opened(stored: Any, like: T, space: Space) -> T:
     """A tree with `Stored` parts from any release, in the classes of `like`, to use in `space`."""
-    parts = jax.tree.leaves(stored, is_leaf=lambda node: isinstance(node, Stored))
-    if any(isinstance(part, Stored) and part.is_old for part in parts):
+    if is_old(stored):
         require_shifts_as_stored(space._structure, "state")
     return restored(Stored(upgraded(by_path(stored), like)), like)

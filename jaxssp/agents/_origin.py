@@ -17,7 +17,7 @@ from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._stored import Stored, by_path, restored
 from jaxssp._core._tree import in_default_float, pytree, static
 from jaxssp.envs._features._structures import Copies, OneHot
-from jaxssp.envs._labels import Labels, matched
+from jaxssp.envs._labels import Labels, has_one_order, matched
 from jaxssp.envs._spaces import FiniteSpace, FunctionSpace, Space, State
 
 _TABLE_STATES = 64  # Of a finite problem, at which features are compared.
@@ -89,7 +89,7 @@ class Origin:
         states = space._example_inputs()
         return cls(layout, None, by_path(states), _marks(space._of_inputs(), states))
 
-    def order(self, space: Space) -> tuple[np.ndarray, np.ndarray] | None:
+    def _order(self, space: Space) -> tuple[np.ndarray, np.ndarray] | None:
         """See `matched`. None if both number alike, or if either has only numbers."""
         labels = space._labels if isinstance(space, FiniteSpace) else None
         if self.labels is None or labels is None or labels == self.labels:
@@ -103,7 +103,7 @@ class Origin:
     def space_for(self, space: Space) -> Space:
         """The space in which the policy's rule is read. Raises ValueError if `space` is unlike."""
         own, other = self.layout, Layout.of(space, self.layout.kind == "table")
-        order = self.order(space)
+        order = self._order(space)
         is_alike = (own.num_states is None, own.is_by_state) == (
             other.num_states is None,
             other.is_by_state,
@@ -117,24 +117,31 @@ class Origin:
             )
         if not is_alike:
             raise ValueError(f"this policy is for {own}, and the problem has {Layout.of(space)}")
-        if order is None or own.kind == "pairs":
+        if (order := self.reordering(space)) is None:
             return space
-        rows, _ = order
-        assert isinstance(space, FiniteSpace) and space._labels and self.labels
-        # Features say what to do in a new state, provided that its actions are the usual ones.
-        if (rows < 0).any() and (own.is_by_state or not _has_one_order(self.labels, space._labels)):
-            state = space._labels.decoded()[0][int(rows.argmin())]
+        if (order[0] < 0).any():
+            state = space._labels.decoded()[0][order[0].argmin()]  # type: ignore[attr-defined]
             raise ValueError(f"this policy was learned on a problem without the state {state!r}")
         if not own.is_by_state:
             return space
         return FiniteSpace(None, jnp.ones((own.num_states, own.num_actions), bool), 1)
 
+    def reordering(self, space: Any) -> tuple[np.ndarray, np.ndarray] | None:
+        """`_order`, if the policy's numbers depend on it.
+
+        Features of pairs follow their actions anyway. Those of states say what to do in any state,
+        as long as each action keeps its number.
+        """
+        order, kind = self._order(space), self.layout.kind
+        if order is None or kind == "pairs":
+            return None
+        return None if kind == "copies" and has_one_order(self.labels, space._labels) else order
+
     def view(self, space: Space, state: State) -> View:
-        own_space, mask, order = self.space_for(space), space.action_mask(state), self.order(space)
-        if order is None or self.layout.kind == "pairs":
+        own_space, mask = self.space_for(space), space.action_mask(state)
+        if (order := self.reordering(space)) is None:
             return View(space, state, mask, None)
         row, slots = (jnp.asarray(each)[state] for each in order)
-        slots = jnp.where(row < 0, jnp.arange(len(slots), dtype=jnp.int32), slots)
         state = row if self.layout.is_by_state else state
         return View(own_space, state, mask[slots] & (slots >= 0), slots)
 
@@ -157,7 +164,7 @@ class Origin:
         assert self.layout.num_states is not None
         wanted = _some_states(self.layout.num_states)
         actions = np.tile(np.arange(stored.shape[-1]), (space.num_states, 1))
-        rows, slots = self.order(space) or (np.arange(space.num_states), actions)
+        rows, slots = self._order(space) or (np.arange(space.num_states), actions)
         _, kept, states = np.intersect1d(wanted, rows, return_indices=True)
         if not len(kept):
             raise ValueError("this policy was learned on a problem whose states have other names")
@@ -172,11 +179,11 @@ class Origin:
     def _stored_states(self, space: Space) -> tuple[Space, State]:
         """The stored states in the classes of those of `space`, and the space that reads them."""
         if isinstance(space, FunctionSpace) and space._examples is not None:
-            like = jax.eval_shape(FunctionSpace._example_inputs, space)
+            like = space._example_inputs()
             try:
                 return space._of_inputs(), restored(Stored(self.states), like)
             except ValueError:
-                found = _shapes(jax.eval_shape(by_path, like))
+                found = _shapes(by_path(like))
         elif list(self.states) == [""]:
             return space, in_default_float(self.states[""])
         else:
@@ -207,17 +214,6 @@ class Origin:
 
 def _sizes(layout: Layout) -> tuple[int | None, int]:
     return layout.num_states, layout.num_actions
-
-
-def _has_one_order(*both: Labels) -> bool:
-    """Whether each action has one number, in all the states of both problems."""
-    named = set()
-    for labels in both:
-        _, actions, words = labels.decoded()
-        slots = np.broadcast_to(np.arange(words.shape[1]), words.shape)
-        pairs = np.unique((words * words.shape[1] + slots)[words >= 0])
-        named |= {(actions[n // words.shape[1]], n % words.shape[1]) for n in pairs.tolist()}
-    return len(named) == len({slot for _, slot in named})
 
 
 def _some_states(count: int) -> np.ndarray:

@@ -235,8 +235,7 @@ def from_model(model: Model, solution: Solution | None = None) -> FiniteEnv:
         # A wide mixture has many small weights; only the chance of the goal must be resolved.
         exits = (model.probabilities * model.hubs[model.targets, -1]).sum(-1)
         drawn = [exits[solution.reachable][..., None], model.initial]
-    labels = None if model.names is None else Labels.of_names(model.names, model.mask)
-    is_random = model.move_costs is not None
+    is_random, labels = model.move_costs is not None, Labels.of_names(model)
     return FiniteEnv(
         space=FiniteSpace(table, jnp.asarray(model.mask), successors, is_random, labels),
         reference=table_reference(solution),

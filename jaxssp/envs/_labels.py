@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxssp._core._identity import built_in
-from jaxssp._exact._names import Names
+from jaxssp._exact._model import Model
 
 
 @built_in
@@ -24,9 +24,13 @@ class Labels:
     words: bytes = dataclasses.field(repr=False)  # [S, A] int32: each pair's word, or −1.
 
     @classmethod
-    def of_names(cls, names: Names, mask: np.ndarray) -> Self:
-        words = np.where(mask, names.words, -1).astype("<i4")
-        return cls(np.asarray(names.text).tobytes(), words.tobytes())
+    def of_names(cls, model: Model) -> Self | None:
+        """A goal that keeps a state has every action there, all alike, so their names are dropped."""
+        if model.names is None:
+            return None
+        words = np.where(model.mask, model.names.words, -1).astype("<i4")
+        words[(model.mask & (words < 0)).any(axis=1)] = -1
+        return cls(np.asarray(model.names.text).tobytes(), words.tobytes())
 
     @classmethod
     def of_places(cls, coordinates: np.ndarray, actions: int) -> Self:
@@ -53,14 +57,28 @@ def matched(own: Labels, other: Labels) -> tuple[np.ndarray, np.ndarray]:
     own_states, own_actions, own_words = own.decoded()
     states, actions, words = other.decoded()
     rows = _places(states, own_states)
-    words = np.append(_places(actions, own_actions), -1)[words]
+    is_unnamed = (words < 0).all(axis=1, keepdims=True)
+    words = np.where(words < 0, -1, _places(actions, own_actions)[words])
     wanted = np.where(rows[:, None] >= 0, own_words[rows], -1)
     width = max(words.shape[1], wanted.shape[1])
     have, want = (_pair_numbers(each, len(own_actions), width) for each in (words, wanted))
     order = np.argsort(have)
     found = order[np.searchsorted(have, want, sorter=order).clip(max=len(have) - 1)]
     slots = np.where((have[found] == want) & (wanted.ravel() >= 0), found % words.shape[1], -1)
-    return rows, slots.reshape(wanted.shape).astype(np.int32)
+    same = np.where(np.arange(wanted.shape[1]) < words.shape[1], np.arange(wanted.shape[1]), -1)
+    return rows, np.where(is_unnamed, same, slots.reshape(wanted.shape)).astype(np.int32)
+
+
+@functools.lru_cache(maxsize=4)
+def has_one_order(*both: Labels) -> bool:
+    """Whether each number stands for one action, in all the states of both problems."""
+    named = set()
+    for labels in both:
+        _, actions, words = labels.decoded()
+        width = words.shape[1]
+        pairs = np.unique((words * np.int64(width) + np.arange(width))[words >= 0]).tolist()
+        named |= {(actions[pair // width], pair % width) for pair in pairs}
+    return len(named) == len({slot for _, slot in named})
 
 
 def _places(names: list[Any], among: list[Any]) -> np.ndarray:

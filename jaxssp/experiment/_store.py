@@ -70,6 +70,11 @@ class Store:
         key = CellRecord(**label["record"]).key
         if label["folder"] != self.path.name or key != self.record.key:
             raise ValueError(f"{path}: it belongs to another cell. Run the sweep again")
+        if result.state is not None and "hash_version" in self.record.settings:
+            # Its features are known to be today's, and all of a cell's states must be alike.
+            memory = dataclasses.replace(result.state.agent_state, is_old=False)
+            state = dataclasses.replace(result.state, agent_state=memory)
+            result = dataclasses.replace(result, state=state)
         seeds = result.settings.pop("first_seed", 0) + np.arange(len(result.status))
         return _Piece(Extent(**label["run"]), seeds, result)
 

@@ -14,6 +14,7 @@ from jaxssp._core._stored import by_name
 from jaxssp._rollout._result import Result
 from jaxssp.envs import Env, FiniteEnv
 from jaxssp.envs._base import Canvas, wander
+from jaxssp.envs._features._boxes import without_keys
 from jaxssp.envs._functions import FunctionEnv
 
 _ARROWS_A_SIDE, _PIXELS_A_SIDE = 24, 64
@@ -155,7 +156,7 @@ def _of_points(env: Env, corners: Any, result: Result | None, plane: Any, throug
 
 def _numbers(state: Any) -> tuple[jax.Array, Callable[[jax.Array], Any]]:
     """A state's numbers as a vector, and the function back. A random key is not among them."""
-    vector, unravel = ravel_pytree(jax.tree.map(lambda x: None if is_typed_key(x) else x, state))
+    vector, unravel = ravel_pytree(without_keys(state))
 
     def with_keys(point: jax.Array) -> Any:
         return jax.tree.map(lambda old, new: old if new is None else new, state, unravel(point))

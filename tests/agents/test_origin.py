@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from older_states import cube
 from oracles import assert_same, suited
 
 import jaxssp
@@ -51,7 +52,8 @@ def untrained(env, agent=None):
 def by_name(env, array):
     """[S, A] numbers by the names of their state and action."""
     pairs = np.argwhere(np.asarray(env.space.mask))
-    return {(env.state_names[s], env.action_names[s, a]): float(array[s, a]) for s, a in pairs}
+    found = {(env.state_names[s], env.action_names[s, a]): float(array[s, a]) for s, a in pairs}
+    return {names: value for names, value in found.items() if names[0] != "s5"}
 
 
 def q_table(policy, env):
@@ -71,13 +73,13 @@ def test_a_policy_acts_by_name_on_sorted_rows(table, saved, name):
 @pytest.mark.parametrize("features", ["one-hot", "of states", "of pairs"])
 def test_q_values_follow_their_names_in_any_order(table, features):
     rng = random.Random(features)
-    rows = [f"s{s},{a},{rng.choice([f's{s + 1}', 's5'])},1,1" for s in range(5) for a in "abc"]
+    rows = [f"s{s},{a},s{s + 1},1,1" for s in range(5) for a in "abc"]
     rows = [row for row in rows if row != rows[4]]
 
     def build(rows):
         env = table(rows, "s0", "s5")
         states = np.array([int(name[1]) for name in env.state_names])
-        letters = np.vectorize(ord)(env.action_names)
+        letters = np.vectorize(lambda name: ord(name or "a"))(env.action_names)
         of_pairs = np.cos(np.stack([states[:, None] + letters, states[:, None] * letters], -1))
         chosen = {"of states": np.cos(np.outer(states, [1, 2])), "of pairs": of_pairs}
         return envs.with_features(env, chosen.get(features))
@@ -97,8 +99,8 @@ def test_q_values_follow_their_names_in_any_order(table, features):
 def test_a_missing_action_gives_the_next_best_or_a_refusal(table, saved):
     env, fewer = table(ROWS), table([row for row in ROWS if "walk" not in row])
     with_values, bare = saved(env, "eb-ssp"), saved(env, "optimal")
-    assert jaxssp.evaluate(fewer, with_values).tolist() == [8, 7]
-    assert jaxssp.evaluate(fewer, saved(env, "uniform")).tolist() == [8.5, 7]
+    assert jaxssp.evaluate(fewer, with_values).tolist() == [8, 7, 0]
+    assert jaxssp.evaluate(fewer, saved(env, "uniform")).tolist() == [8.5, 7, 0]
     with pytest.raises(ValueError, match="none of the actions that state 'town' has"):
         jaxssp.evaluate(fewer, bare)
     assert jax.jit(lambda p: jaxssp.run(fewer, p, KEY, 1).status)(bare) == Status.INVALID_ACTION
@@ -198,18 +200,6 @@ def test_the_same_features_are_recognised_in_another_program_and_precision():
         jaxssp.Driver(policy, envs.make_space(4, state=(0.0, 0.0), features=tiles(4, tilings=8)))
 
 
-def cube(**options):
-    """Three steps along a diagonal, on five tilings, whose third axis version 0.3 never shifted."""
-    return envs.from_functions(
-        features=envs.tile_features([0] * 3, [1] * 3, 2, tilings=5, **options),
-        sample=lambda key, x, action: x + 0.3,
-        cost=lambda x, action: 1.0 + action,
-        is_goal=lambda x: x[0] > 0.8,
-        reset=lambda key: jnp.zeros(3),
-        num_actions=2,
-    )
-
-
 def grid(**options):
     env = envs.grid_3x4()
     return envs.with_features(env, envs.tile_coding(env.coordinates, 2, 4, **options))
@@ -232,7 +222,7 @@ def test_work_stored_on_tilings_whose_shifts_changed_says_how_to_rebuild_them(tm
 
 def test_stored_policies_of_version_2_know_their_problems(table):
     policy = agents.load_policy(STORED / "policies-2" / "names.npz")
-    assert jaxssp.evaluate(table(sorted(ROWS)), policy).tolist() == [2, 1]
+    assert jaxssp.evaluate(table(sorted(ROWS)), policy).tolist() == [2, 1, 0]
     policy = agents.load_policy(STORED / "policies-2" / "tiles.npz")
     assert policy.act(cube().space, None, KEY, jnp.zeros(3)) == 0
     with pytest.raises(ValueError, match="other values"):

@@ -9,16 +9,19 @@ import jax
 import numpy as np
 import pytest
 from experiments import arrays, contents
+from older_states import cube
 from oracles import assert_same
 
 import jaxssp
-from jaxssp import agents
+from jaxssp import agents, envs
 from jaxssp.agents._catalog import REVISIONS
 from jaxssp.experiment import Experiment, load_report
 
 STORED = Path(__file__).parents[1] / "stored"
 RESULT = "cells/detour-lsvi-ucb-0d0dece91f/result.npz"
-FINISHED = sorted({path.parents[2].name for path in STORED.glob("*/cells/*/result.npz")})
+FINISHED = sorted(
+    {path.parents[2].name for path in STORED.glob("*/cells/*/result.npz")} - {"version-3-sides"}
+)
 
 
 def copy_of(name, tmp_path, **changes):
@@ -42,6 +45,45 @@ def test_a_version_3_result_opens_with_its_steps_probes_and_policies(env):
     values, policies = result.take(1).probes["best"]
     last = jax.tree.map(lambda x: x[-1], policies)
     assert values[-1] == pytest.approx(jaxssp.evaluate(env, last)[0], rel=1e-5)
+
+
+def test_a_version_4_result_opens_with_policies_that_know_their_features(env):
+    result = jaxssp.load_result(STORED / "version-4.npz")
+    values, policies = result.take(1).probes
+    last = jax.tree.map(lambda x: x[-1], policies)
+    assert values[-1] == pytest.approx(jaxssp.evaluate(env, last)[0], rel=1e-5)
+    with pytest.raises(ValueError, match="other values"):
+        jaxssp.evaluate(envs.detour(1), last)
+
+
+@pytest.mark.slow
+def test_cells_that_version_3_took_for_one_are_computed_again_and_no_others(tmp_path, computed):
+    plan, folder = copy_of("version-3-sides", tmp_path)
+    with pytest.warns(UserWarning, match="may hold another problem's numbers") as said:
+        before = [result.cost for result in load_report(folder).results.values()]
+    assert len(said) == 2 and (before[0] == before[1]).all()
+    with pytest.warns(UserWarning, match="computed again"):
+        after = [result.cost for result in plan.run(folder).results.values()]
+    assert computed == [0, 1, 0, 1]
+    assert_same(after[2], before[2])
+    fresh = plan.run(tmp_path / "fresh").results.values()
+    assert_same(after[:2], [result.cost for result in fresh][:2])
+    longer = dataclasses.replace(plan, seeds=4).run(folder)
+    assert [len(result.state.steps) for result in longer.results.values()] == [4, 4, 4]
+
+
+@pytest.mark.slow
+def test_a_result_of_version_3_on_functions_is_resumed_only_if_asked():
+    stored, env = (
+        jaxssp.load_result(STORED / "version-3-five-tilings.npz"),
+        cube(displacement=[1, 3, 5]),
+    )
+    with pytest.raises(ValueError, match="another problem"):
+        jaxssp.sweep(cube(), agents.sarsa(), 1, 40, resume=stored, assume_unchanged=True)
+    with pytest.raises(ValueError, match=r"other library versions.*assume_unchanged=True"):
+        jaxssp.sweep(env, agents.sarsa(), 1, 40, resume=stored)
+    longer = jaxssp.sweep(env, agents.sarsa(), 1, 40, resume=stored, assume_unchanged=True)
+    assert longer.cost[0, 0] == stored.cost[0, 0] < longer.cost[0, -1]
 
 
 @pytest.mark.parametrize("name", FINISHED)

@@ -65,7 +65,7 @@ class Outcomes:
         _, state, action, _ = self.indices
         shape = len(states), int(action.max()) + 1
         _checks.require_size("the table of costs", *shape)
-        table = np.zeros(shape, np.int32)
+        table = np.full(shape, -1, np.int32)
         table[state, action] = words
         return Names.of(states, actions, table)
 
