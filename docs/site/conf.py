@@ -5,7 +5,7 @@ import jaxssp
 project, release = "jaxssp", jaxssp.__version__
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "docs/site/index"
-include_patterns = ["docs/**", "notebooks/*.ipynb"]
+include_patterns = ["docs/**", "CHANGELOG.md", "notebooks/*.ipynb"]
 
 myst_heading_anchors = 3
 nb_execution_mode = "off"  # They are saved with their output, and `make notebooks` tests them.

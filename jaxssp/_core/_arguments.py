@@ -1,5 +1,6 @@
 """Checks of callers' arguments, made once, on the host."""
 
+import dataclasses
 import difflib
 import itertools
 import math
@@ -101,3 +102,8 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
     if len(options) > _MAX_LISTED:
         listed += ", ..."
     raise ValueError(f"unknown {name} {value!r}.{hint} Choose from: {listed or 'none'}")
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """A dataclass's fields by name. Unlike `dataclasses.asdict`, it copies nothing."""
+    return {field.name: vars(value)[field.name] for field in dataclasses.fields(value)}

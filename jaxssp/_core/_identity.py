@@ -19,7 +19,7 @@ import numpy as np
 from jax.extend import core, random
 from jax.tree_util import Partial
 
-from jaxssp._core._arguments import is_typed_key
+from jaxssp._core._arguments import fields_of, is_typed_key
 
 T = TypeVar("T")
 
@@ -47,21 +47,14 @@ _GENERATORS = "threefry2x32", "philox4x32", "jaxssp_philox", "rbg", "unsafe_rbg"
 _MAX_RULE_DEPTH = 4
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True)
 class Identity:
     """Two are equal only if their values compute the same."""
 
     digest: str  # Of the parts that are known.
-    is_traced: bool = False  # It covers a jaxpr, so it holds under these library versions alone.
-    unknown: str | None = None  # The name of a part that could not be read.
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Identity) or self.unknown or other.unknown:
-            return False
-        return self.digest == other.digest
-
-    def __hash__(self) -> int:
-        return hash(self.digest)
+    is_traced: bool  # It covers a jaxpr, so it holds under these library versions alone.
+    unknown: str | None  # The name of a part that could not be read.
+    _token: object  # None, unless there is such a part: then it equals no other.
 
 
 def built_in(code: T) -> T:
@@ -98,11 +91,6 @@ def identify(*values: Any) -> Identity:
     return _Reader().read(values)
 
 
-def fields_of(value: Any) -> dict[str, Any]:
-    """A dataclass's fields by name. Unlike `dataclasses.asdict`, it copies nothing."""
-    return {field.name: vars(value)[field.name] for field in dataclasses.fields(value)}
-
-
 def _name_of(function: Any) -> str | None:
     return _NAMES.get(function) if isinstance(function, type(_name_of)) else None
 
@@ -111,17 +99,18 @@ def _digest(words: Any) -> str:
     return hashlib.sha256(json.dumps(words).encode()).hexdigest()
 
 
+@dataclasses.dataclass
 class _Reader:
     """Turns values into JSON's types, and notes what it met on the way."""
 
-    def __init__(self, rules: tuple[str, ...] | None = ()) -> None:
-        self._rules = rules  # The derivative rules that it is inside; None to read none.
-        self.is_traced = False
-        self.unknown: str | None = None
-        self._jaxprs: dict[int, tuple[Any, str]] = {}  # Each is kept, so that its id stays its own.
+    rules: tuple[str, ...] | None = ()  # The derivative rules that it is inside; None to read none.
+    is_traced: bool = False
+    unknown: str | None = None
+    digests: dict[Any, str] = dataclasses.field(default_factory=dict)  # Of the jaxprs so far.
 
     def read(self, value: Any) -> Identity:
-        return Identity(_digest(self.words(value)), self.is_traced, self.unknown)
+        digest = _digest(self.words(value))
+        return Identity(digest, self.is_traced, self.unknown, self.unknown and object())
 
     def words(self, value: Any) -> Any:
         kind = type(value)
@@ -138,7 +127,7 @@ class _Reader:
         if isinstance(value, np.dtype | enum.Enum):
             return [kind.__name__, value.name]
         if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
-            return self._jaxpr(value)
+            return self.digests.get(value) or self._jaxpr(value)
         if is_built_in(value):
             return [_NAMES[kind], self.words(getattr(kind, "_defining_parts", fields_of)(value))]
         if kind is Partial:
@@ -165,36 +154,33 @@ class _Reader:
         return [str(value.dtype), value.shape, hashlib.sha256(array.tobytes()).hexdigest()]
 
     def _jaxpr(self, closed: Any) -> str:
-        if id(closed) not in self._jaxprs:
-            self.is_traced, jaxpr = True, getattr(closed, "jaxpr", closed)
-            numbers: dict[Any, int] = {}
+        self.is_traced, jaxpr = True, getattr(closed, "jaxpr", closed)
+        numbers: dict[Any, int] = {}
 
-            def atoms(*listed: Any) -> list[Any]:
-                return [self._atom(atom, numbers) for atom in listed]
+        def name(atom: Any) -> Any:
+            if type(aval := atom.aval) is not jax.core.ShapedArray:
+                return self._not_known(type(aval).__name__)
+            if isinstance(atom, core.Literal):
+                return self._array(np.asarray(atom.val)), aval.str_short()
+            return numbers.setdefault(atom, len(numbers)), aval.str_short()
 
-            words = [self.words(getattr(closed, "consts", ()))]
-            words += atoms(*jaxpr.constvars), atoms(*jaxpr.invars)
-            for equation in jaxpr.eqns:
-                words += self._equation(equation, jaxpr), atoms(*equation.invars, *equation.outvars)
-            self._jaxprs[id(closed)] = closed, _digest([*words, atoms(*jaxpr.outvars)])
-        return self._jaxprs[id(closed)][1]
-
-    def _atom(self, atom: Any, numbers: dict[Any, int]) -> Any:
-        aval = atom.aval
-        if type(aval) is not jax.core.ShapedArray:
-            return self._not_known(type(aval).__name__)
-        if isinstance(atom, core.Literal):
-            return self._array(np.asarray(atom.val)), str(aval.dtype), aval.weak_type
-        return numbers.setdefault(atom, len(numbers)), aval.shape, str(aval.dtype), aval.weak_type
-
-    def _equation(self, equation: Any, jaxpr: Any) -> Any:
-        name = equation.primitive.name
-        if equation.primitive not in _PRIMITIVES and not _PRIVATE_PRIMITIVES.fullmatch(name):
-            self._not_known(name)
-        options = {k: v for k, v in equation.params.items() if not _NO_EFFECT.fullmatch(k)}
-        if options.pop("jvp_jaxpr_fun", None) is not None and self._rules is not None:
-            options["rule"] = self._rule(equation, jaxpr, self._rules)
-        return name, self.words(options)
+        words = [
+            self.words(getattr(closed, "consts", ())),
+            *map(name, jaxpr.constvars + jaxpr.invars),
+        ]
+        for each in jaxpr.eqns:
+            primitive = each.primitive
+            if primitive not in _PRIMITIVES and not _PRIVATE_PRIMITIVES.fullmatch(primitive.name):
+                self._not_known(primitive.name)
+            options = {k: v for k, v in each.params.items() if not _NO_EFFECT.fullmatch(k)}
+            if options.pop("jvp_jaxpr_fun", None) is not None and self.rules is not None:
+                options["rule"] = self._rule(each, jaxpr, self.rules)
+            words += (
+                primitive.name,
+                self.words(options),
+                [*map(name, (*each.invars, *each.outvars))],
+            )
+        return self.digests.setdefault(closed, _digest([words, *map(name, jaxpr.outvars)]))
 
     def _rule(self, equation: Any, jaxpr: Any, outer: tuple[str, ...]) -> Identity | int | str:
         """A `custom_jvp` rule, and those inside it, of which most are that rule again."""

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import warnings
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, cast
 
 import jax
@@ -15,11 +15,9 @@ from jax.tree_util import Partial
 
 from jaxssp._core._arguments import is_typed_key
 from jaxssp._core._identity import Identity, built_in, has_own_code, identify
+from jaxssp._core._philox import philox_key
 from jaxssp._core._tracing import Trace, shapes_of, trace, tracing_as
 from jaxssp._core._tree import copied, in_default_float, is_wide
-
-Examples = Callable[[], Iterable[tuple[Any, ...]]]
-"""Gives the arguments, or their shapes, with which a function is called in JAX's precision."""
 
 _COPIES: weakref.WeakValueDictionary[str, np.ndarray] = weakref.WeakValueDictionary()
 
@@ -28,31 +26,46 @@ def as_partial(function: Callable[..., Any]) -> Partial:
     return function if isinstance(function, Partial) else Partial(function)
 
 
-def fixed(function: Callable[..., Any], examples: Examples) -> Partial:
+def fixed(function: Callable[..., Any], *example: Any, draws: bool = False) -> Partial:
     """`function` with the values that it reads now. The arguments of a `Partial` stay leaves.
 
-    A built-in function reads nothing else, and is returned as it is.
+    Args:
+        function: A built-in one reads nothing but its arguments, and is returned as it is.
+        *example: Its arguments, or their shapes.
+        draws: It takes a key before those.
     """
     function = copied(as_partial(function))
     if not has_own_code(function):
         return function
     numbers, structure = jax.tree.flatten(function)
-    return Partial(Program(structure, shapes_of(numbers), examples, is_wide()), numbers)
+    try:
+        return Partial(
+            Program(structure, shapes_of((numbers, *example)), draws, is_wide()), numbers
+        )
+    except NotImplementedError:  # Some samplers, such as `poisson` in JAX 0.10, refuse Philox keys.
+        if not draws or function.func is _with_default_key:
+            raise
+        return fixed(Partial(_with_default_key, function), *example, draws=True)
+
+
+def _with_default_key(function: Partial, key: jax.Array, *arguments: Any) -> Any:
+    words = jax.random.bits(key, (2,), jnp.uint32)
+    return function(jax.random.wrap_key_data(words, impl="threefry2x32"), *arguments)
 
 
 @built_in
 class Program:
     """The traces of one function. Two that compute the same are equal, and so compile once.
 
-    The examples are traced at once, in both precisions. Other arguments, such as those under
+    The example is traced at once, in both precisions. Other arguments, such as those under
     `shard_map`, are traced when they come, provided that the function still does what it did.
     """
 
     def __init__(
-        self, structure: Any, numbers: Any, examples: Examples, wide: bool, was: str | None = None
+        self, structure: Any, example: Any, draws: bool, wide: bool, was: str | None = None
     ) -> None:
         """`was` is the digest that the first trace had before it was pickled."""
-        self._structure, self._numbers, self._examples = structure, numbers, examples
+        self._structure, self._example, self._draws = structure, example, draws
         self._traces = self._traced_in(wide)
         _require_same(self._traces[0][2], was)
         # A function need not work in both. If it is called in the other, the error comes then.
@@ -62,10 +75,12 @@ class Program:
 
     def _traced_in(self, wide: bool) -> list[tuple[bool, Any, Trace]]:
         with jax.enable_x64(wide):
-            numbers = jax.eval_shape(in_default_float, self._numbers)
-            shapes = [shapes_of((numbers, *example)) for example in self._examples()]
-            traces = [(each, trace(self._original, *each)) for each in shapes]
-        return [(wide, each, t._replace(jaxpr=_with_copies(t.jaxpr, {}))) for each, t in traces]
+            numbers, *rest = jax.eval_shape(in_default_float, self._example)
+            keys = jax.eval_shape(lambda: [[philox_key(jnp.zeros(2, "u4"))], [jax.random.key(0)]])
+            shapes = [(numbers, *key, *rest) for key in (keys if self._draws else [[]])]
+            traces = [trace(self._original, *each) for each in shapes]
+        kept = [each._replace(jaxpr=_with_copies(each.jaxpr, {})) for each in traces]
+        return [(wide, *pair) for pair in zip(shapes, kept, strict=True)]
 
     def _original(self, numbers: list[Any], *arguments: Any) -> Any:
         return jax.tree.unflatten(self._structure, numbers)(*arguments)
@@ -97,13 +112,7 @@ class Program:
     def __reduce__(self) -> tuple[Any, ...]:
         """A trace cannot be pickled, so it is made again."""
         wide, _, first = self._traces[0]
-        return Program, (
-            self._structure,
-            self._numbers,
-            self._examples,
-            wide,
-            first.identity.digest,
-        )
+        return Program, (self._structure, self._example, self._draws, wide, first.identity.digest)
 
 
 def _require_same(found: Trace, digest: str | None) -> None:

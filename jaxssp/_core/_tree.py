@@ -70,6 +70,12 @@ def in_default_float(tree: T) -> T:
     return jax.tree.map(cast, tree)
 
 
+def strong(leaf: Any) -> jax.Array:
+    """A leaf of a first state, in the type that it keeps for the whole run."""
+    kind = jax.typeof(leaf).dtype
+    return jnp.asarray(leaf, float if jnp.issubdtype(kind, jnp.floating) else kind)
+
+
 def num_bytes(tree: Any) -> int:
     """The size of a tree of arrays, or of their shapes."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

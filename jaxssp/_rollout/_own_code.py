@@ -6,74 +6,48 @@ only for an equal trace.
 """
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxssp._core._identity import has_own_code
-from jaxssp._core._philox import philox_key
+from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tracing import Trace, trace
 from jaxssp._core._tree import in_default_float
-from jaxssp._rollout import _probing
-from jaxssp._rollout._loop import Job, Stream, first_memory, first_state
-from jaxssp.agents import Transition
+from jaxssp._rollout import _loop, _probing
+from jaxssp._rollout._loop import Job, Stream
+from jaxssp.agents import uniform
 
 
-def call_problem(job: Job, words: Array, action: Array) -> Any:
-    """Call each method of a job's problem that a run calls. `words` are those of a key."""
-    env, reference, key = job.env, job.reference, philox_key(words)
-    state = env.reset(key)
-    outputs = [state, env.step(key, state, action), env.features(state), env.action_mask(state)]
-    if reference is not None:
-        outputs += [reference.gap(env.space, state, action), reference.initial_value]
-    # A built-in agent also reads how a built-in space keeps its features.
-    return outputs, None if has_own_code(env.space) else env.space
-
-
-def call_agent(job: Job, words: Array, action: Array) -> Any:
-    """Likewise, of its agent."""
-    agent, space, key, flag = job.agent, job.env.space, philox_key(words), action > 0
-    memory, state = first_memory(agent, space), job.env.reset(key)
-    step = Transition(state, action, action.astype(float), state, flag, state, flag)
-    outputs = (
-        agent.plan(space, memory, key, state),
-        agent.act(space, memory, key, state),
-        agent.observe(space, memory, step),
-        agent.status(memory),
-        agent.grow(memory),
-        agent.diagnostics(memory),
-        agent.skips_padding,
-    )
-    return memory, jax.tree.map(jnp.asarray, outputs)
-
-
-def call_probe(job: Job, words: Array, action: Array) -> Any:
-    """Likewise, its probe."""
-    streams = jnp.tile(words, (len(Stream), 1))
-    return _probing.call(job, first_state(job.env, job.agent, streams), streams)
-
-
-def trace_of(job: Job, *calls: Callable[[Job, Array, Array], Any]) -> Trace:
-    """One trace of some of the functions above. The job's recorded points have no say in it."""
-
-    def call_all(job: Job, *inputs: Array) -> list[Any]:
-        return [call(in_default_float(job), *inputs) for call in calls]
-
+def trace_of(job: Job) -> Trace:
+    """What a job's problem, agent and probe do now. Its recorded points have no say."""
     job = dataclasses.replace(job, points=job.points[:1], code=None)
-    return trace(call_all, job, np.zeros(2, np.uint32), np.int32(0))
+    return trace(_use_each_method, job, np.zeros((len(Stream), 2), np.uint32), True)
+
+
+@usual_promotion
+def _use_each_method(job: Job, streams: Array, active: Array) -> Any:
+    job = in_default_float(job)
+    env, agent = job.env, job.agent
+    state = _loop._plan(job, streams, _loop.first_state(env, agent, streams), active)
+    return (
+        _loop._step(job, streams, _loop.begin(job, state, 0), active),
+        agent.grow(state.agent_state),
+        agent.diagnostics(state.agent_state),
+        env.features(state.env_state),
+        None if has_own_code(env.space) else env.space,  # An agent reads how it keeps features.
+        None if job.probe is None else _probing.call(job, state, streams),
+    )
 
 
 def with_own_code(job: Job) -> Job:
     """The job, ready to compile what users' classes and probe do now."""
     if not has_own_code((job.env, job.reference, job.agent, job.probe)):
         return job
-    calls = [call_problem, *[call_agent] * has_own_code(job.agent)]
-    calls += [] if job.probe is None else [call_probe]
-    return dataclasses.replace(job, code=trace_of(job, *calls).key)
+    is_needed = has_own_code(job.agent) or job.probe is not None
+    traced = job if is_needed else dataclasses.replace(job, agent=uniform())
+    return dataclasses.replace(job, code=trace_of(traced).key)
 
 
 def without_probe(job: Job) -> Job:

@@ -12,7 +12,8 @@ from jaxssp._core._identity import Identity, has_own_code, identify
 from jaxssp._core._stored import by_path
 from jaxssp._core._tree import in_default_float
 from jaxssp._rollout._loop import Job
-from jaxssp._rollout._own_code import call_agent, call_probe, call_problem, trace_of
+from jaxssp._rollout._own_code import trace_of
+from jaxssp.agents import uniform
 from jaxssp.agents._reduction import FiniteHorizon
 from jaxssp.envs import FiniteEnv
 from jaxssp.envs._checks import MAX_ENTRIES
@@ -30,9 +31,9 @@ def of_problem(job: Job) -> tuple[str, Identity]:
         tables = env.costs, env._targets, env._chances, env._hub_chances, env._move_costs
         arrays = space, tables, env._initial_states, env._initial_cdf, env._noise
     if has_own_code(env):
-        bare = dataclasses.replace(job, agent=None, probe=None)  # type: ignore[arg-type]
+        bare = dataclasses.replace(job, agent=uniform(), probe=None)
         known = None if has_own_code(env.space) else env.space
-        found = jax.tree.leaves(env), known, trace_of(bare, call_problem).identity
+        found = jax.tree.leaves(env), known, trace_of(bare).identity
     draws = [
         jax.config.values[f"jax_{name}"] for name in ("default_prng_impl", "threefry_partitionable")
     ]
@@ -47,14 +48,14 @@ def hashes(job: Job, problem: tuple[str, Identity]) -> dict[str, str]:
         agent = dataclasses.replace(agent, max_horizon=int(agent.horizon))
     job = dataclasses.replace(job, agent=agent)
     if has_own_code(agent):
-        code = trace_of(dataclasses.replace(job, probe=None), call_agent).identity
+        code = trace_of(dataclasses.replace(job, probe=None)).identity
         parts["hash_agent"] = identify(_as_run(jax.tree.leaves(agent)), code)
     elif any(np.ndim(leaf) for leaf in jax.tree.leaves(agent)):
         found["hash_agent_data"], parts["hash_agent"] = _of_arrays(agent), identify(_as_run(agent))
     if job.probe is not None:
         probe: Any = job.probe
         if has_own_code((job.env, agent, probe)):
-            probe = jax.tree.leaves(probe), trace_of(job, call_probe).identity
+            probe = jax.tree.leaves(probe), trace_of(job).identity
         parts["hash_probe"] = identify(_as_run(probe))
     whole = identify(parts)
     if whole.is_traced:

@@ -10,8 +10,7 @@ from jax import Array
 
 from jaxssp._core._identity import built_in
 from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._tree import select
-from jaxssp.envs._calls import strong
+from jaxssp._core._tree import select, strong
 from jaxssp.envs._spaces import Space, State
 
 COUNT = 16

@@ -13,8 +13,8 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from jaxssp._core import _tree
-from jaxssp._core._arguments import require_concrete
-from jaxssp._core._identity import fields_of, identify
+from jaxssp._core._arguments import fields_of, require_concrete
+from jaxssp._core._identity import identify
 from jaxssp._core._numerics import inverse_cdf
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, static

@@ -1,25 +1,23 @@
 """Problems given by functions, over states of any shape."""
 
 import dataclasses
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
 from jaxssp._core._arguments import integer, real
 from jaxssp._core._identity import is_built_in
 from jaxssp._core._numerics import least_index, matmul
-from jaxssp._core._programs import Program, as_partial
+from jaxssp._core._programs import Program, as_partial, fixed
 from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._tracing import shapes_of
-from jaxssp._core._tree import copied, in_default_float, pytree, select, static
+from jaxssp._core._tree import copied, pytree, select, static, strong
 from jaxssp.envs._base import Canvas, Env, InOwnSpace, Reference, paid
-from jaxssp.envs._calls import Example, drawing, reading, state_of, strong, with_action
 from jaxssp.envs._examples import walked
 from jaxssp.envs._features._boxes import corners, like_state, require_fit, without_keys
 from jaxssp.envs._features._named import named_features
@@ -107,7 +105,7 @@ class FunctionEnv(Env):
     def box(self) -> tuple[Any, Any] | None:
         if self._canvas is None:
             return None
-        (state,) = without_keys(state_of(self._reset))
+        state = without_keys(state_of(self._reset))
         return like_state(self._canvas.low, state), like_state(self._canvas.high, state)
 
     @property
@@ -131,9 +129,12 @@ class FunctionEnv(Env):
         return next_state, cost, jnp.asarray(self._is_goal(next_state), bool)
 
     def _with_function(self, features: Callable[[State], Array]) -> "FunctionEnv":
-        at_state = functools.partial(state_of, self._reset)
         space = function_space(
-            features, at_state, self.num_actions, self.space._mask, self.space._examples
+            features,
+            state_of(self._reset),
+            self.num_actions,
+            self.space._mask,
+            self.space._examples,
         )
         reference = self._reference_as_built
         if reference is not None:
@@ -191,18 +192,16 @@ def from_functions(
             a dictionary, each is a dictionary like it. Features can then be named, and pictures
             span the box.
     """
-    reset = drawing(reset, tuple)
-    at_state = functools.partial(state_of, reset)
-    at_pair = functools.partial(with_action, at_state)
-    canvas = None if box is None else _canvas_of(box, *without_keys(at_state()))
+    reset = fixed(reset, draws=True)
+    state, action = state_of(reset), np.int32(0)
+    canvas = None if box is None else _canvas_of(box, without_keys(state))
     if isinstance(features, str):
         features = named_features(features, box, {})
-    sample, cost = drawing(sample, at_pair), reading(cost, at_pair)
-    is_goal = reading(is_goal, at_state)
+    sample, cost = fixed(sample, state, action, draws=True), fixed(cost, state, action)
+    is_goal = fixed(is_goal, state)
     examples = Partial(walked, reset, sample, is_goal)
-    space = function_space(features, at_state, num_actions, action_mask, examples)
+    space = function_space(features, state, num_actions, action_mask, examples)
 
-    state, action = at_pair()
     moved = jax.eval_shape(sample, jax.random.key(0), state, action)
     _require_shape("sample(key, state, action)", moved, _shapes(state))
     _require_shape("cost(state, action)", jax.eval_shape(cost, state, action), [])
@@ -224,8 +223,13 @@ def from_functions(
         _is_goal=is_goal,
         _constants={name: real(name, v) for name, v in constants.items() if v is not None},
         _canvas=canvas,
-        _measures=_measures_of(reference, space, at_pair),
+        _measures=_measures_of(reference, space, state),
     )
+
+
+def state_of(reset: Callable[[Array], State]) -> State:
+    """The shapes and types of a state."""
+    return jax.eval_shape(lambda: jax.tree.map(strong, reset(jax.random.key(0))))
 
 
 def _canvas_of(box: Any, state: State) -> Canvas:
@@ -241,27 +245,24 @@ def _canvas_of(box: Any, state: State) -> Canvas:
 
 def function_space(
     features: Any,
-    at_state: Example,
+    state: State,
     num_actions: int | None,
     action_mask: Any = None,
     examples: Partial | None = None,
 ) -> FunctionSpace:
-    """The space of a function that gives [A, d] or [k] features of states like the example."""
+    """The space of a function that gives [A, d] or [k] features of states like `state`."""
     if not callable(features):
         raise TypeError(f"features must be a function of the state, not {type(features).__name__}")
     actions = None if num_actions is None else integer("num_actions", num_actions)
     layout: Dense | Copies | None
-    if (
-        actions is not None
-        and (layout := sparse_form(features, at_state()[0], actions)) is not None
-    ):
-        features = reading(Partial(active_indices, as_partial(features)), at_state)
+    if actions is not None and (layout := sparse_form(features, state, actions)) is not None:
+        features = fixed(Partial(active_indices, as_partial(features)), state)
     else:
-        features = reading(features, at_state)
-        layout = _layout_of(_shapes(jax.eval_shape(features, *at_state())), actions)
+        features = fixed(features, state)
+        layout = _layout_of(_shapes(jax.eval_shape(features, state)), actions)
     if action_mask is not None:
-        action_mask = reading(action_mask, at_state)
-        found = jax.eval_shape(action_mask, *at_state())
+        action_mask = fixed(action_mask, state)
+        found = jax.eval_shape(action_mask, state)
         _require_shape("action_mask(state)", found, [layout.num_actions])
     return FunctionSpace(features, action_mask, layout, examples)
 
@@ -278,21 +279,12 @@ def _layout_of(shape: Any, actions: int | None) -> Dense | Copies:
     )
 
 
-def _measures_of(reference: Reference | None, space: Space, at_pair: Example) -> _Measures | None:
+def _measures_of(reference: Reference | None, space: Space, state: State) -> _Measures | None:
     if reference is None or is_built_in(reference):
         return None
-    gap = reading(
-        type(reference).gap, functools.partial(_after, shapes_of((reference, space)), at_pair)
-    )
-    value = reading(
-        operator.attrgetter("initial_value"),
-        functools.partial(_after, shapes_of((reference,)), tuple),
-    )
+    gap = fixed(type(reference).gap, reference, space, state, np.int32(0))
+    value = fixed(operator.attrgetter("initial_value"), reference)
     return _Measures(type(reference), gap.func, value.func)  # type: ignore[arg-type]
-
-
-def _after(first: tuple[Any, ...], rest: Example) -> tuple[Any, ...]:
-    return *jax.eval_shape(in_default_float, first), *rest()
 
 
 def _require_shape(call: str, found: Any, expected: Any) -> None:

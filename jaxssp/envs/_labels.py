@@ -25,7 +25,7 @@ class Labels:
 
     @classmethod
     def of_names(cls, model: Model) -> Self | None:
-        """A goal that keeps a state has every action there, all alike, so their names are dropped."""
+        """A goal that keeps a state has every action there, all alike, so they get no names."""
         if model.names is None:
             return None
         words = np.where(model.mask, model.names.words, -1).astype("<i4")

@@ -11,8 +11,8 @@ from jax import Array
 
 from jaxssp._core._arguments import choice, require_concrete
 from jaxssp._core._identity import built_in
+from jaxssp._core._programs import fixed
 from jaxssp._core._promotion import usual_promotion
-from jaxssp.envs._calls import drawing, one_number
 from jaxssp.envs._finite import FiniteEnv
 from jaxssp.envs._functions import FunctionEnv
 
@@ -60,7 +60,7 @@ def with_cost_noise(env: E, noise: str | Callable[[Array, Array], Array]) -> E:
     if not isinstance(env, FiniteEnv | FunctionEnv) or env.batch_shape:
         raise TypeError("with_cost_noise needs one finite problem, or one from from_functions")
     function = noise if callable(noise) else _KINDS[choice("noise", noise, _KINDS)]
-    bound = drawing(function, one_number)
+    bound = fixed(function, np.float32(0), draws=True)
     means = _some_means(env)
     if function is _bernoulli and means.max() > 1:
         raise ValueError(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxssp._core._archive import NewerFormat
-from jaxssp._core._identity import fields_of
+from jaxssp._core._arguments import fields_of
 from jaxssp._core._status import Status
 from jaxssp._rollout._loop import RunState
 from jaxssp._rollout._result import OnDisk, Result, Settings, read_result

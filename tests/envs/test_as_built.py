@@ -314,9 +314,10 @@ def test_other_arguments_are_traced_later_but_never_from_changed_values(set_pric
 
 
 def test_a_problem_can_be_pickled_and_copied(set_price):
-    car = envs.mountain_car()
-    for other in pickle.loads(pickle.dumps(car)), copy.deepcopy(car):
-        assert jax.tree.structure(other) == jax.tree.structure(car)
+    keyed = envs.make_space(1, state={"x": 0.0, "key": KEY}, features=Partial(scaled, np.ones(1)))
+    for value in envs.mountain_car(), keyed:
+        for other in pickle.loads(pickle.dumps(value)), copy.deepcopy(value):
+            assert jax.tree.structure(other) == jax.tree.structure(value)
     stored = pickle.dumps(envs.make_space(1, state=0.0, features=Partial(scaled, np.ones(1))))
     set_price(5.0)
     with pytest.raises(ValueError, match="build the problem again"):

@@ -12,11 +12,10 @@ from jax.tree_util import Partial
 from scipy import sparse
 
 from jaxssp._core._arguments import integer, require_concrete
-from jaxssp._core._tree import copied
+from jaxssp._core._tree import copied, strong
 from jaxssp._core._whole_numbers import array_of, jax_type, require_unchanged
 from jaxssp.envs import _checks
 from jaxssp.envs._base import Env
-from jaxssp.envs._calls import strong
 from jaxssp.envs._examples import around
 from jaxssp.envs._features._named import named_features
 from jaxssp.envs._features._sparse import active_indices, sparse_form
@@ -123,9 +122,9 @@ def make_space(
     if (num_states is None) == (state is None):
         raise ValueError("make_space needs either num_states=, or state= to show a state's shape")
     if num_states is None:
-        at_state = functools.partial(_example, copied(state))
-        examples = Partial(around, *at_state())
-        return function_space(features or jnp.asarray, at_state, actions, action_mask, examples)
+        state = _example(copied(state))
+        examples = Partial(around, state)
+        return function_space(features or jnp.asarray, state, actions, action_mask, examples)
     shape = integer("num_states", num_states), actions
     successors = integer("max_successors", max_successors or shape[0] + 1)
     if features is None:
@@ -137,7 +136,7 @@ def make_space(
     return FiniteSpace(table, jnp.asarray(mask), successors, _has_random_costs=True)
 
 
-def _example(state: Any) -> tuple[Any]:
+def _example(state: Any) -> Any:
     """A list is an array of numbers, while tuples and dictionaries are parts of a state."""
 
     def array(part: Any) -> jax.Array:
@@ -145,4 +144,4 @@ def _example(state: Any) -> tuple[Any]:
             require_unchanged("state", part, jax_type(array_of("state", part)))
         return strong(jnp.asarray(part))
 
-    return (jax.tree.map(array, state, is_leaf=lambda node: isinstance(node, list)),)
+    return jax.tree.map(array, state, is_leaf=lambda node: isinstance(node, list))

@@ -14,15 +14,15 @@ from jax.tree_util import Partial
 
 from jaxssp._core._arguments import choice, real
 from jaxssp._core._identity import built_in
+from jaxssp._core._programs import fixed
 from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._tree import pytree, select, static
+from jaxssp._core._tree import pytree, select, static, strong
 from jaxssp.envs._base import Canvas, Env
-from jaxssp.envs._calls import Example, drawing, reading, state_of, strong, with_action
 from jaxssp.envs._examples import walked
 from jaxssp.envs._features._boxes import is_bound
 from jaxssp.envs._features._continuous import MAX_FEATURES, radial_features
 from jaxssp.envs._features._named import named_features
-from jaxssp.envs._functions import FunctionSpace, function_space
+from jaxssp.envs._functions import FunctionSpace, function_space, state_of
 from jaxssp.envs._readers._gymnax_ends import Walks, step_without_limit, walk
 from jaxssp.envs._spaces import State
 
@@ -125,12 +125,8 @@ def _space_of(features: Any, reset: Partial, step: Partial, actions: int) -> Fun
     if not callable(features):
         raise TypeError(f"features must be a function, not {type(features).__name__}")
     examples = Partial(walked, reset, Partial(_next_state, step), Partial(_has_ended))
-    space = function_space(features, functools.partial(_observed, reset), actions, None, examples)
+    space = function_space(features, state_of(reset)["observation"], actions, None, examples)
     return dataclasses.replace(space, _input="observation")
-
-
-def _observed(reset: Partial) -> tuple[Any]:
-    return (state_of(reset)[0]["observation"],)
 
 
 @built_in
@@ -209,25 +205,21 @@ def from_gymnax(
     def first_state(key: Array) -> State:
         return _first_state(lambda key: env.reset_env(key, params), step_env, key)
 
-    reset = drawing(first_state, tuple)
-    at_state = functools.partial(state_of, reset)
-    step = drawing(functools.partial(_move, step_env), functools.partial(with_action, at_state))
-
-    def at_outcome() -> tuple[Any, Any]:
-        moved, reward = jax.eval_shape(step, jax.random.key(0), *with_action(at_state))
-        return moved["observation"], jax.ShapeDtypeStruct(reward.shape, reward.dtype)
-
+    reset = fixed(first_state, draws=True)
+    pair = state_of(reset), np.int32(0)
+    step = fixed(functools.partial(_move, step_env), *pair, draws=True)
+    moved, reward = jax.eval_shape(step, jax.random.key(0), *pair)
     counts_steps = cost is not None and not callable(cost)
     if counts_steps:
         price = Partial(_constant, jnp.asarray(real("cost", cost), float))
     else:
-        price = reading(cost or jnp.negative, lambda: at_outcome()[1:])
+        price = fixed(cost if callable(cost) else jnp.negative, reward)
     space = _space_of(features, reset, step, int(actions))
     is_lake = getattr(env, "name", None) == _LAKE
     if is_lake:  # Its goal may be too far for any walk.
         _require_costs(jax.vmap(price)(env.reward_schedule))
         goal = _goal_of_lake(env, on_failure) if goal is None else goal
-    ending = _ending(goal, on_failure, failure_cost, at_outcome)
+    ending = _ending(goal, on_failure, failure_cost, (moved["observation"], reward))
     canvas = Canvas(low, high) if low else None
     problem = GymnaxEnv(space, reset, step, price, ending, _canvas=canvas)
     if goal is not None and (counts_steps or is_lake):
@@ -268,7 +260,7 @@ def _goal_of_lake(lake: Any, on_failure: str | None) -> Partial | Literal["end"]
 
 
 def _ending(
-    goal: Any, on_failure: str | None, failure_cost: float, at_outcome: Example
+    goal: Any, on_failure: str | None, failure_cost: float, outcome: tuple[Any, Any]
 ) -> _Ending | None:
     """How episodes end, from the options and an example of an observation and a reward."""
     failure_cost = real("failure_cost", failure_cost)
@@ -289,8 +281,8 @@ def _ending(
             "again, or on_failure='end' with a failure_cost"
         )
     restarts = choice("on_failure", on_failure, ("restart", "end")) == "restart"
-    is_goal = reading(goal, at_outcome)
-    answer = jax.eval_shape(is_goal, *at_outcome())
+    is_goal = fixed(goal, *outcome)
+    answer = jax.eval_shape(is_goal, *outcome)
     if getattr(answer, "shape", None) != () or answer.dtype != bool:
         raise ValueError(f"goal(observation, reward) must be one boolean, not {answer}")
     return _Ending(is_goal, jnp.asarray(failure_cost, float), restarts)
