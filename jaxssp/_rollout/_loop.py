@@ -259,7 +259,7 @@ def _step(job: Job, streams: Array, progress: Progress, active: Array) -> Progre
     )
     valid = active & (failure == 0)
     ended = valid & at_goal
-    episodes = state.episodes + ended
+    episodes = state.episodes + jnp.int32(ended)
     upcoming = select(at_goal, settled(env.reset(key(Stream.RESET, episodes))), there)
     step = Transition(here, action, cost, there, at_goal, upcoming, valid)
     memory, wants_plan = agent.observe(env.space, state.agent_state, step)
@@ -274,7 +274,7 @@ def _step(job: Job, streams: Array, progress: Progress, active: Array) -> Progre
         agent_state=memory,
         wants_plan=jnp.where(valid, wants_plan, state.wants_plan),
         episodes=episodes,
-        steps=state.steps + valid,
+        steps=state.steps + jnp.int32(valid),
         plans=state.plans,
         totals=totals,
         status=jnp.where(active, first_failure(failure, agent.status(memory)), state.status),
@@ -291,7 +291,7 @@ def _step(job: Job, streams: Array, progress: Progress, active: Array) -> Progre
     return dataclasses.replace(
         progress,
         state=after,
-        recorded=progress.recorded + due,
+        recorded=progress.recorded + jnp.int32(due),
         curves=write(progress.curves, totals.value, progress.recorded, due),
         step_counts=write(progress.step_counts, after.steps, progress.recorded, due),
         trajectory=trajectory,

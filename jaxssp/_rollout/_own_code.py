@@ -12,7 +12,6 @@ import numpy as np
 from jax import Array
 
 from jaxssp._core._identity import has_own_code
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tracing import Trace, trace
 from jaxssp._core._tree import in_default_float
 from jaxssp._rollout import _loop, _probing
@@ -26,8 +25,8 @@ def trace_of(job: Job) -> Trace:
     return trace(_use_each_method, job, np.zeros((len(Stream), 2), np.uint32), True)
 
 
-@usual_promotion
 def _use_each_method(job: Job, streams: Array, active: Array) -> Any:
+    """One plan and one step, under the caller's rules of promotion, which so check their code."""
     job = in_default_float(job)
     env, agent = job.env, job.agent
     state = _loop._plan(job, streams, _loop.first_state(env, agent, streams), active)
