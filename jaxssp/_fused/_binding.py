@@ -45,7 +45,7 @@ def obstacle(job: Job, device: Any) -> str | None:
         return f"it does not know the option {option} of {name}"
     if type(env) is not FiniteEnv or type(job.reference) not in (TableReference, type(None)):
         return "it needs a finite problem"
-    if isinstance(env.space._structure, OneHot):
+    if isinstance(env.space.structure, OneHot):
         return "it needs a table of features, and this problem's are one-hot"
     if env._noise is not None:
         return "cost noise is a JAX function, which it cannot call"
@@ -60,7 +60,7 @@ def obstacle(job: Job, device: Any) -> str | None:
 
 def is_faster(job: Job, device: Any) -> bool:
     """Whether the kernel is the better engine for a job that it can run."""
-    return job.env.space._planning_size <= FASTER_UP_TO[device.platform]
+    return job.env.space.planning_size <= FASTER_UP_TO[device.platform]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -135,10 +135,10 @@ class StateReader:
 
         space: Any = self._space
         example = jax.tree.map(described, state, is_leaf=lambda x: x is None or isinstance(x, list))
-        wanted = space._structure.shape
+        wanted = space.structure.shape
         remedy = "pass states like the one that the space was made with"
         try:
-            found = jax.eval_shape(space._compact, example).shape
+            found = jax.eval_shape(space.compact, example).shape
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise ValueError(
                 f"state has shape {_shapes(example)}, which the features refuse ({error}): {remedy}"

@@ -15,7 +15,7 @@ from jaxssp.agents._lsvi_adaptive._agent import LsviAdaptive
 from jaxssp.agents._temporal_difference import TemporalDifference
 from jaxssp.envs._base import Env, wander
 from jaxssp.envs._features._structures import OneHot, Sparse
-from jaxssp.envs._spaces import ActiveFeatures, FiniteSpace, Space
+from jaxssp.envs._spaces import FiniteSpace, Space
 
 _TOLERATED_RATIOS = 0.01, 10  # Of λ to the largest ‖φ‖².
 _TOLERATED_SPREAD = 30  # Between the sizes of two features.
@@ -28,7 +28,7 @@ def warn_of_misfit(agent: Agent, env: Env) -> None:
     is_linear = {"regularizer", "radius", "step_size"} & settings.keys()
     if not is_linear or has_own_code(agent) or isinstance(agent, Levis):
         return
-    is_one_hot = isinstance(env.space._structure, OneHot)
+    is_one_hot = isinstance(env.space.structure, OneHot)
     if is_one_hot and env.bases is not None and not isinstance(agent, TemporalDifference):
         warnings.warn(
             f"{settings['name']} cannot use the bases of a linear mixture, and learns this one as "
@@ -44,20 +44,21 @@ def warn_of_misfit(agent: Agent, env: Env) -> None:
 def _some_features(env: Env) -> np.ndarray:
     """[n, ·] Those of a table, or along a short random walk. Sparse ones come as their norm."""
     space = env.space
-    if isinstance(space, FiniteSpace) and isinstance(kept := space._kept, ActiveFeatures):
-        return np.full((1, 1), float(kept.value) * np.sqrt(kept.indices.shape[-1]))
-    if isinstance(structure := space._structure, Sparse):
-        indices = np.asarray(jax.vmap(space.active_features)(wander(env)[0]))
+    structure = space.structure
+    if isinstance(structure, Sparse):
+        states = np.arange(space.num_states) if isinstance(space, FiniteSpace) else wander(env)[0]
+        indices, values = map(np.asarray, jax.vmap(space.active)(states))
         if (is_outside := (indices < 0) | (indices >= structure.size)).any():
             raise ValueError(
                 f"a state has the active feature {indices[is_outside][0]}, and they go from 0 to "
                 f"{structure.size - 1:,}: raise the size, or look for a NaN in the state"
             )
+        return np.linalg.norm(values, axis=1, keepdims=True)
     if structure.active is not None:
         return np.ones((1, 1))
     if not isinstance(space, FiniteSpace):
-        return np.vstack(list(np.asarray(jax.vmap(space._compact)(wander(env)[0])).mT))
-    table, mask = np.asarray(space._compact_batch()).T, np.asarray(space.mask)
+        return np.vstack(list(np.asarray(jax.vmap(space.compact)(wander(env)[0])).mT))
+    table, mask = np.asarray(space.compact_table()).T, np.asarray(space.mask)
     return table[mask if table.shape[1] > 1 else mask.any(axis=1, keepdims=True)]
 
 
@@ -123,7 +124,7 @@ def _differs(value: Any, default: Any) -> bool:
 
 def for_stall(agent: Agent, space: Space) -> str | None:
     """The likely cause and its remedy, or None for an agent of which nothing is known."""
-    settings, is_one_hot = agent.settings(), isinstance(space._structure, OneHot)
+    settings, is_one_hot = agent.settings(), isinstance(space.structure, OneHot)
     if has_own_code(agent):
         return None
     if isinstance(agent, Frozen):

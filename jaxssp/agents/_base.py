@@ -163,7 +163,7 @@ class Agent(Configured, abc.ABC):
 
     def _work_size(self, space: Space) -> int:
         """Roughly how many numbers a plan or a step touches. It sizes a sweep's tiles."""
-        return space._planning_size
+        return space.planning_size
 
     def _cpu_lanes(self, space: Space) -> int:
         return self.max_cpu_lanes
@@ -210,8 +210,8 @@ def require_few_features(space: Space, who: str, limit: int) -> None:
     """Refuse a space whose Λ is too large to keep."""
     if space.dim <= limit:
         return
-    remedy = "use fewer, or sarsa, or return those of tile_features or sparse_features unchanged"
-    if space._structure.active is not None:
+    remedy = "use fewer, or sarsa, or sparse ones, as from tile_features or sparse_features"
+    if space.structure.active is not None:
         remedy = "use lsvi-adaptive with planner='auto', or sarsa, which read only the active ones"
     raise ValueError(
         f"{who} factors a matrix of the features, so here it needs d ≤ {limit:,}, and this problem "
@@ -237,11 +237,20 @@ def greedy_policy(agent: Agent, space: Space, memory: Memory, states: State) -> 
     return jax.vmap(least_index)(q_values, jax.vmap(space.action_mask)(listed(space, states)))
 
 
-def look_alike(first: Array, second: Array) -> Array:
+def look_alike(first: Any, second: Any) -> Array:
     """[] Whether two states have the same features, to rounding, or the same active ones.
 
     It tells if a step starts where the last one ended. After a caller's time-out it does not.
     """
+    if isinstance(first, tuple):
+        return look_alike(first[0], second[0]) & look_alike(first[1], second[1])
     if jnp.issubdtype(first.dtype, jnp.integer):
         return (first == second).all()
     return jnp.abs(first - second).max() <= 1e-4 * jnp.abs(first).max()
+
+
+def blank_row(space: Space, *batch: int) -> Any:
+    """Zeros in the shape of `SparseWeights.read`, behind the axes `batch`."""
+    shape = *batch, space.structure.active or 0
+    indices = jnp.zeros(shape, jnp.int32)
+    return indices if space.structure.is_binary else (indices, jnp.zeros(shape))

@@ -120,7 +120,7 @@ class Frozen(Agent):
         origin = self._origin
         self._require_sizes(space, space if origin is None else origin.space_for(space))
         if origin is None and not isinstance(self.rule, Table):
-            require_shifts_as_stored(space._structure, "policy")
+            require_shifts_as_stored(space.structure, "policy")
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, space))):
             return jnp.bool_(True) if origin is None else origin.differing(space) == 0
         with jax.core.eval_context():
@@ -145,7 +145,7 @@ class Frozen(Agent):
             raise ValueError(f"this policy knows none of the actions that state {name!r} has")
 
     def _work_size(self, space: Space) -> int:
-        return space.num_actions * (space._structure.active or space.dim)
+        return space.num_actions * (space.structure.active or space.dim)
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """What a file keeps: a header in JSON's types, and arrays by name."""

@@ -162,7 +162,7 @@ class Oafp(Agent, shared.Storage):
         return least_index(self.q_values(space, memory, state), space.action_mask(state))
 
     def _rule(self, space: Space, memory: _Memory, bonus: bool) -> Rule:
-        if self.solver == "grid" or isinstance(space._structure, OneHot):
+        if self.solver == "grid" or isinstance(space.structure, OneHot):
             return super()._rule(space, memory, bonus)
         memory = self._planned(space, memory)
         weights = jnp.where(memory.point.is_zero, 0, memory.point.parameters)

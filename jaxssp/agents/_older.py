@@ -133,5 +133,5 @@ def _older_paths(path: str) -> Iterator[tuple[str, Conversion]]:
 def opened(stored: Any, like: T, space: Space) -> T:
     """A tree with `Stored` parts from any release, in the classes of `like`, to use in `space`."""
     if is_old(stored):
-        require_shifts_as_stored(space._structure, "state")
+        require_shifts_as_stored(space.structure, "state")
     return restored(Stored(upgraded(by_path(stored), like)), like)

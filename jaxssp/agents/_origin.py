@@ -38,7 +38,7 @@ class Layout:
     @classmethod
     def of(cls, space: Space, is_table: bool = False) -> Self:
         kinds: Any = {OneHot: "one-hot", Copies: "copies", object: "pairs"}
-        kind = next(kinds[each] for each in kinds if isinstance(space._structure, each))
+        kind = next(kinds[each] for each in kinds if isinstance(space.structure, each))
         states = space.num_states if isinstance(space, FiniteSpace) else None
         return cls("table" if is_table else kind, states, space.num_actions, space.dim)
 
@@ -234,7 +234,7 @@ def _marks(space: Any, states: State) -> Array:
     vector = (bits >> 8).astype(float) / 2**23 - 1
 
     def of_state(state: State) -> Array:
-        structure, compact = space._structure, space._compact(state)
+        structure, compact = space.structure, space.compact(state)
         squares = structure.predict(jnp.ones_like(vector), compact**2)
         marks = jnp.stack([structure.predict(vector, compact), jnp.sqrt(squares)])
         is_read = isinstance(structure, Copies) or not isinstance(space, FiniteSpace)

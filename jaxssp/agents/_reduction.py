@@ -140,7 +140,7 @@ class FiniteHorizon(Agent):
     def _rule(self, space: Space, memory: _Clock, bonus: bool) -> Rule:
         """That of the first layer."""
         planned = self._planned(space, memory)
-        if not isinstance(space._structure, OneHot):
+        if not isinstance(space.structure, OneHot):
             rule = self.learner._rule(planned.learner, self._steps_left(planned), bonus)
             if rule is not None:
                 return rule

@@ -18,6 +18,7 @@ from jaxssp.agents._base import (
     Agent,
     Memory,
     Transition,
+    blank_row,
     greedy_policy,
     look_alike,
     sometimes_random,
@@ -42,22 +43,24 @@ class _SparseTraces:
 
     @classmethod
     def empty(cls, space: Any, steps: int) -> "_SparseTraces":
-        size = steps * space._structure.active
+        size = steps * space.structure.active
         return cls(SparseWeights.zeros(space), jnp.zeros(size, jnp.int32), jnp.zeros(size))
 
     def q_values(self, space: Space, state: State) -> Array:
-        return self.weights.predict(space.active_features(state))
+        return self.weights.predict(SparseWeights.read(space, state))
 
     def learned(
         self, space: Space, step: Transition, error: Array, rate: Scalar, decay: Array
     ) -> "_SparseTraces":
         """After a step, before which the traces fade by `decay`."""
-        own = once(self.weights.places(space.active_features(step.state), step.action))
+        row = SparseWeights.read(space, step.state)
+        weights = self.weights.including(row, step.valid)
+        own = once(weights.places(row, step.action))
         is_replaced = functools.reduce(jnp.logical_or, [self.places == place for place in own])
         older = once(jnp.where(is_replaced, 0, decay * self.traces))
         places = jnp.append(own, self.places[: -len(own)])
-        traces = jnp.append(self.weights.shares(own), older[: -len(own)])
-        weights = self.weights.add(places, rate * error * traces, step.valid)
+        traces = jnp.append(weights.shares(own, row), older[: -len(own)])
+        weights = weights.add(places, rate * error * traces, step.valid)
         return _SparseTraces(
             weights, *select(step.valid, (places, traces), (self.places, self.traces))
         )
@@ -72,7 +75,7 @@ class _DenseTraces:
     squared_norm: Array  # [] The largest ‖φ‖² taken.
 
     def q_values(self, space: Any, state: State) -> Array:
-        return space._structure.predict(self.weights, space._compact(state))
+        return space.structure.predict(self.weights, space.compact(state))
 
     def learned(
         self, space: Space, step: Transition, error: Array, rate: Scalar, decay: Array
@@ -91,7 +94,7 @@ class _Memory:
     values: _SparseTraces | _DenseTraces
     episodes: Array  # [] int32
     is_open: Array  # [] bool: the last step did not reach the goal.
-    reached: Array  # The features of its next state.
+    reached: Any  # The features of its next state.
     finite: Array  # [] bool: the last error was.
 
 
@@ -128,17 +131,17 @@ class TemporalDifference(Agent):
         return {}
 
     def _work_size(self, space: Space) -> int:
-        active = space._structure.active
+        active = space.structure.active
         return space.dim if active is None else self.trace_steps * active
 
     def init(self, space: Any) -> _Memory:
         values: Any
-        if space._structure.active is None:
+        if space.structure.active is None:
             values = _DenseTraces(jnp.zeros(space.dim), jnp.zeros(space.dim), jnp.zeros(()))
-            reached = jnp.zeros(space._structure.shape)
+            reached = jnp.zeros(space.structure.shape)
         else:
             values = _SparseTraces.empty(space, self.trace_steps)
-            reached = jnp.zeros(space._structure.active, jnp.int32)
+            reached = blank_row(space)
         return _Memory(values, jnp.int32(0), jnp.bool_(False), reached, jnp.bool_(True))
 
     def plan(self, space: Space, memory: _Memory, key: Array, state: State) -> _Memory:
@@ -167,7 +170,8 @@ class TemporalDifference(Agent):
 
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         here, there = (self.q_values(space, memory, s) for s in (step.state, step.next_state))
-        read = space._compact if space._structure.active is None else space.active_features
+        is_dense = space.structure.active is None
+        read = space.compact if is_dense else functools.partial(SparseWeights.read, space)
         keeps_traces = memory.is_open & look_alike(memory.reached, read(step.state))
         onward = fold(jnp.minimum, there)
         if self.target == "greedy":
@@ -182,7 +186,7 @@ class TemporalDifference(Agent):
             values=memory.values.learned(space, step, error, self.step_size, decay),
             episodes=memory.episodes + (step.valid & step.at_goal),
             is_open=jnp.where(step.valid, ~step.at_goal, memory.is_open),
-            reached=jnp.where(step.valid & ~step.at_goal, read(step.next_state), memory.reached),
+            reached=select(step.valid & ~step.at_goal, read(step.next_state), memory.reached),
             finite=jnp.where(step.valid, jnp.isfinite(error), memory.finite),
         )
         return after, jnp.bool_(False)

@@ -40,13 +40,13 @@ class Linear(Rule):
         return cls(parameters, bonus=jnp.array(terms, float), whiten=fit.estimate.whiten)
 
     def q_values(self, space: Any, state: State, mask: Array) -> Array:
-        structure, weights = space._structure, jnp.asarray(self.weights)
+        structure, weights = space.structure, jnp.asarray(self.weights)
         if isinstance(structure, OneHot):
             q_values = weights.reshape(-1, space.num_actions)[state]
         else:
-            q_values = structure.predict(weights, space._compact(state))
+            q_values = structure.predict(weights, space.compact(state))
         if self.bonus is not None:
-            widths = structure.widths(self.whiten, space._compact(state)[..., None])[:, 0]
+            widths = structure.widths(self.whiten, space.compact(state)[..., None])[:, 0]
             q_values -= (self.bonus[1] + self.bonus[2] * widths) * widths + self.bonus[0]
         return jnp.where(mask, narrowed(q_values, mask, self.gap_share), jnp.inf)
 
@@ -56,7 +56,7 @@ class Linear(Rule):
         if self.whiten is None:
             return None
         blocks = len(self.whiten) if jnp.ndim(self.whiten) == 3 else None
-        if blocks != space._structure.blocks or isinstance(space._structure, OneHot):
+        if blocks != space.structure.blocks or isinstance(space.structure, OneHot):
             return f"features that {blocks} actions copy" if blocks else "features of pairs"
         return None
 
@@ -64,7 +64,7 @@ class Linear(Rule):
 @pytree
 @usual_promotion
 class ByIndex(Rule):
-    """Q is the mean of the weights of the active features."""
+    """Q is that of `SparseWeights`."""
 
     weights: Array  # [k, A]
     gap_share: Scalar = 0.0  # See `narrowed`.
@@ -77,11 +77,13 @@ class ByIndex(Rule):
 
     def q_values(self, space: Space, state: State, mask: Array) -> Array:
         weights = jnp.ravel(self.weights)
-        q_values = SparseWeights(weights, space.num_actions).predict(space.active_features(state))
+        q_values = SparseWeights(weights, space.num_actions).predict(
+            SparseWeights.read(space, state)
+        )
         return jnp.where(mask, narrowed(q_values, mask, self.gap_share), jnp.inf)
 
     def misfit(self, space: Space) -> str | None:
         shape = space.dim // space.num_actions, space.num_actions
-        if space._structure.active is not None and jnp.shape(self.weights) == shape:
+        if space.structure.active is not None and jnp.shape(self.weights) == shape:
             return None
         return f"sparse features with weights of shape {list(jnp.shape(self.weights))}"

@@ -14,13 +14,13 @@ from jaxssp.envs._families._racetrack import racetrack
 from jaxssp.envs._families._tabular import chain, random_mdp
 from jaxssp.envs._features._assumptions import Assumptions, check_assumptions
 from jaxssp.envs._features._attaching import make_space, with_features
+from jaxssp.envs._features._base import Features, sparse_features
 from jaxssp.envs._features._continuous import (
     fourier_features,
     radial_features,
     random_features,
     tile_features,
 )
-from jaxssp.envs._features._sparse import sparse_features
 from jaxssp.envs._features._tables import aggregation, tile_coding
 from jaxssp.envs._finite import FiniteEnv, unchecked
 from jaxssp.envs._functions import from_functions
@@ -37,6 +37,7 @@ from jaxssp.envs._stacking import stack
 __all__ = [
     "Assumptions",
     "Env",
+    "Features",
     "FiniteEnv",
     "FiniteSpace",
     "Reference",

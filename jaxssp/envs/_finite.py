@@ -166,7 +166,7 @@ class FiniteEnv(Env):
     def _with_noise(self, noise: Partial | None) -> "FiniteEnv":
         if noise is None:
             return self
-        return dataclasses.replace(self._with_space(_has_random_costs=True), _noise=noise)
+        return dataclasses.replace(self._with_space(has_random_costs=True), _noise=noise)
 
     def _with_space(self, **changes: Any) -> "FiniteEnv":
         space = dataclasses.replace(self.space, table=self.space._kept, **changes)
@@ -193,7 +193,7 @@ class FiniteEnv(Env):
 
     def __repr__(self) -> str:
         parts = [f"{name}={size}" for name, size in self._sizes().items()]
-        if isinstance(self.space._structure, OneHot):
+        if isinstance(self.space.structure, OneHot):
             parts.append("one-hot")
         if self.batch_shape:
             parts.append(f"batch_shape={self.batch_shape}")

@@ -14,15 +14,15 @@ from jax.tree_util import Partial
 from jaxssp._core._arguments import integer, real
 from jaxssp._core._identity import is_built_in
 from jaxssp._core._numerics import least_index, matmul
-from jaxssp._core._programs import Program, as_partial, fixed
+from jaxssp._core._programs import Program, fixed
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import copied, pytree, select, static, strong
 from jaxssp.envs._base import Canvas, Env, InOwnSpace, Reference, paid
 from jaxssp.envs._examples import walked
+from jaxssp.envs._features._base import as_features
 from jaxssp.envs._features._boxes import corners, like_state, require_fit, without_keys
 from jaxssp.envs._features._named import named_features
-from jaxssp.envs._features._sparse import active_indices, sparse_form
-from jaxssp.envs._features._structures import Copies, Dense
+from jaxssp.envs._features._structures import Copies, Dense, Sparse
 from jaxssp.envs._spaces import FunctionSpace, Space, State
 
 
@@ -251,15 +251,17 @@ def function_space(
     examples: Partial | None = None,
 ) -> FunctionSpace:
     """The space of a function that gives [A, d] or [k] features of states like `state`."""
-    if not callable(features):
-        raise TypeError(f"features must be a function of the state, not {type(features).__name__}")
     actions = None if num_actions is None else integer("num_actions", num_actions)
-    layout: Dense | Copies | None
-    if actions is not None and (layout := sparse_form(features, state, actions)) is not None:
-        features = fixed(Partial(active_indices, as_partial(features)), state)
+    features = as_features(features, state)
+    function = fixed(features._function, state)
+    found = jax.eval_shape(function, state)
+    layout: Dense | Copies
+    if features.is_sparse and actions is not None:
+        count, is_binary = len(found[0]), not found[1].ndim
+        layout = Sparse(actions, actions * features.size, count, is_binary, features._is_reshifted)
     else:
-        features = fixed(features, state)
-        layout = _layout_of(_shapes(jax.eval_shape(features, state)), actions)
+        layout = _layout_of([features.size] if features.is_sparse else _shapes(found), actions)
+    features = dataclasses.replace(features, _function=function)
     if action_mask is not None:
         action_mask = fixed(action_mask, state)
         found = jax.eval_shape(action_mask, state)

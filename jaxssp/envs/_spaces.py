@@ -2,17 +2,19 @@
 
 import abc
 import dataclasses
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import GetAttrKey, Partial
 
 from jaxssp._core._identity import built_in
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, static
-from jaxssp.envs._features._sparse import spread
+from jaxssp.envs._features._base import Features, spread
 from jaxssp.envs._features._structures import Copies, Dense, OneHot, Sparse, Structure
 from jaxssp.envs._labels import Labels
 
@@ -39,23 +41,30 @@ class Space(abc.ABC):
     def action_mask(self, state: State) -> Array:
         """[A] bool: the action is available."""
 
-    def active_features(self, state: State) -> Array:
-        """[m] int32: which of the k features that each action copies are active in `state`.
+    def active(self, state: State) -> tuple[Array, Array]:
+        """[m] int32 indices and [m] values: the active ones of the k features that actions copy.
 
-        Only sparse features say that, and one-hot ones, where it is the state itself.
+        Only sparse features say that, and one-hot ones, where the index is the state itself.
         """
         raise ValueError("these features are not sparse: see envs.sparse_features")
 
+    def active_features(self, state: State) -> Array:
+        """[m] The indices of `active` alone, where the features all have one value."""
+        if not self.structure.is_binary:
+            raise ValueError("these sparse features differ in value: read them with space.active")
+        return self.active(state)[0]
+
     @property
-    def _structure(self) -> Structure:
+    def structure(self) -> Structure:
+        """How the features are kept, and the arithmetic that this makes cheap."""
         return Dense(self.num_actions, self.dim)
 
-    def _compact(self, state: State) -> Array:
-        """The features of `state`, in the compact form of `_structure`."""
+    def compact(self, state: State) -> Array:
+        """The features of `state`, in the compact form of `structure`."""
         return self.features(state).T
 
     @property
-    def _planning_size(self) -> int:
+    def planning_size(self) -> int:
         """Roughly how many numbers a pass over all states touches. It sizes a sweep's tiles."""
         return 1024 * self.num_actions * self.dim
 
@@ -69,18 +78,23 @@ class StateFeatures:
 
 @pytree
 class ActiveFeatures:
-    """Likewise, where each state has m features of one value, and the others are 0."""
+    """Likewise, where each state has m features that are not 0."""
 
     indices: Array  # [S, m] int32
-    value: Array  # []
+    value: Array  # [S, m], or [] if all have one value.
     size: int = static()  # k
     is_reshifted: bool = static(default=False)  # See `Sparse`.
 
     @property
+    def is_binary(self) -> bool:
+        return np.ndim(self.value) < np.ndim(self.indices)
+
+    @property
     def values(self) -> Array:
         """[S, k]"""
-        one_table = jax.vmap(lambda indices, value: spread(indices, self.size, value), (0, None))
-        return jnp.vectorize(one_table, signature="(s,m),()->(s,k)")(self.indices, self.value)
+        values = self.value[..., None, None] if self.is_binary else self.value
+        one_state = functools.partial(spread, size=self.size)
+        return jnp.vectorize(one_state, signature="(m),(n)->(k)")(self.indices, values)
 
 
 Copied = StateFeatures | ActiveFeatures
@@ -95,7 +109,7 @@ class FiniteSpace(Space):
     table: Any  # [S, A, d] Features; None stands for one-hot features, with d = S·A.
     mask: Array  # [S, A] bool
     max_successors: int  # No pair leads to more next states; it sizes count tables.
-    _has_random_costs: bool = False  # A pair may not always pay the same.
+    has_random_costs: bool = False  # A pair may not always pay the same.
     _labels: Labels | None = None  # None if states and actions have only numbers.
 
     @property
@@ -108,7 +122,7 @@ class FiniteSpace(Space):
 
     @property
     def dim(self) -> int:
-        return self._structure.dim
+        return self.structure.dim
 
     @property
     def _kept(self) -> Array | Copied | None:
@@ -116,44 +130,51 @@ class FiniteSpace(Space):
         return vars(self)["table"]
 
     @property
-    def _structure(self) -> Structure:
+    def structure(self) -> Structure:
         kept, actions = self._kept, self.num_actions
         if kept is None:
             return OneHot(actions, self.num_states * actions)
         if isinstance(kept, ActiveFeatures):
-            return Sparse(actions, actions * kept.size, kept.indices.shape[-1], kept.is_reshifted)
+            return Sparse(
+                actions,
+                actions * kept.size,
+                kept.indices.shape[-1],
+                kept.is_binary,
+                kept.is_reshifted,
+            )
         if isinstance(kept, StateFeatures):
             return Copies(actions, actions * kept.values.shape[-1])
         return Dense(actions, kept.shape[-1])
 
     @property
-    def _planning_size(self) -> int:
+    def planning_size(self) -> int:
         per_pair = 8 * self.max_successors if self._kept is None else self.dim
         return self.num_states * self.num_actions * per_pair
 
-    def _compact(self, state: State) -> Array:
+    def compact(self, state: State) -> Array:
         kept = self._kept
         if kept is None:
             return state
         if isinstance(kept, ActiveFeatures):
-            vector = spread(self.active_features(state), kept.size, kept.value)
+            vector = spread(*self.active(state), kept.size)
             return jnp.where(state < self.num_states, vector, 0)[:, None]
         rows = kept.values[:, None] if isinstance(kept, StateFeatures) else kept
         return jnp.where(state < self.num_states, jnp.asarray(rows)[state], 0).T
 
-    def _compact_batch(self) -> Array:
+    def compact_table(self) -> Array:
         """The compact features of all the states. Not for one-hot features."""
         kept: Any = self._kept
         return jnp.transpose(kept.values[:, None] if isinstance(kept, Copied) else kept)
 
     def features(self, state: State) -> Array:
-        return self._structure.expanded(self._compact(state))
+        return self.structure.expanded(self.compact(state))
 
-    def active_features(self, state: State) -> Array:
+    def active(self, state: State) -> tuple[Array, Array]:
         kept, state = self._kept, jnp.minimum(state, self.num_states - 1).astype(jnp.int32)
         if isinstance(kept, ActiveFeatures):
-            return jnp.asarray(kept.indices)[state]
-        return state[None] if kept is None else Space.active_features(self, state)
+            values = jnp.broadcast_to(kept.value, kept.indices.shape)
+            return jnp.asarray(kept.indices)[state], values[state]
+        return (state[None], jnp.ones(1)) if kept is None else Space.active(self, state)
 
     def action_mask(self, state: State) -> Array:
         return jnp.asarray(self.mask)[state] | (state >= self.num_states)
@@ -176,7 +197,7 @@ def _keep_table(space: FiniteSpace, table: Any) -> None:
 
 def _children(space: FiniteSpace) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
     arrays = [(GetAttrKey("table"), space._kept), (GetAttrKey("mask"), space.mask)]
-    return arrays, (space.max_successors, space._has_random_costs, space._labels)
+    return arrays, (space.max_successors, space.has_random_costs, space._labels)
 
 
 def _from_children(settings: tuple[Any, ...], arrays: Any) -> FiniteSpace:
@@ -194,7 +215,7 @@ jax.tree_util.register_pytree_with_keys(FiniteSpace, _children, _from_children)
 class FunctionSpace(Space):
     """Features and action masks that are computed, not looked up."""
 
-    _features: Partial  # It gives [A, d]; [k] for each action to copy; or if sparse, [m] indices.
+    _features: Features  # Of a state, for each action to copy. If `Dense`, they give [A, d].
     _mask: Partial | None
     _layout: Dense | Copies = static()
     _examples: Partial | None = None  # Given this space, it returns a few states: see `_examples`.
@@ -209,12 +230,12 @@ class FunctionSpace(Space):
         return self._layout.dim
 
     @property
-    def _structure(self) -> Structure:
+    def structure(self) -> Structure:
         return self._layout
 
-    def _compact(self, state: State) -> Array:
+    def compact(self, state: State) -> Array:
         if isinstance(self._layout, Sparse):
-            return spread(self.active_features(state), self._layout.size)[:, None]
+            return spread(*self.active(state), self._layout.size)[:, None]
         return jnp.atleast_2d(jnp.asarray(self._features(self._input_of(state)), float)).T
 
     def _input_of(self, state: State) -> Any:
@@ -228,13 +249,13 @@ class FunctionSpace(Space):
         assert self._examples is not None
         return self._input_of(self._examples(self))
 
-    def active_features(self, state: State) -> Array:
+    def active(self, state: State) -> tuple[Array, Array]:
         if isinstance(self._layout, Sparse):
-            return self._features(self._input_of(state))
-        return Space.active_features(self, state)
+            return self._features.active(self._input_of(state))
+        return Space.active(self, state)
 
     def features(self, state: State) -> Array:
-        return self._layout.expanded(self._compact(state))
+        return self._layout.expanded(self.compact(state))
 
     def action_mask(self, state: State) -> Array:
         if self._mask is None:

@@ -94,7 +94,7 @@ def _of_finite(problems: Sequence[FiniteEnv]) -> FiniteEnv:
 
     if len({jax.tree.structure(problem._noise) for problem in problems}) > 1:
         raise ValueError("envs.stack needs problems with one kind of cost noise")
-    is_mixed = len({problem.space._structure for problem in problems}) > 1
+    is_mixed = len({problem.space.structure for problem in problems}) > 1
     are_mixtures = len({getattr(model.bases, "shape", None) for model, _ in solved}) == 1
     all_labels = {problem.space._labels for problem in problems}
     labels = all_labels.pop() if len(all_labels) == 1 else Labels(b"", b"")

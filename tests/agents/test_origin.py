@@ -194,7 +194,7 @@ def test_the_same_features_are_recognised_in_another_program_and_precision():
     expected = policy.q_values(envs.puddle_world(side=4).space, None, point)
     with jax.enable_x64(True):
         own = tiles(4, tilings=8)
-        space = envs.make_space(4, state=point, features=lambda x: own(x + 0))
+        space = envs.make_space(4, state=point, features=own.of(lambda x: x + 0))
         np.testing.assert_allclose(policy.q_values(space, None, point), expected, rtol=1e-6)
     with pytest.raises(ValueError, match=r"states of shape \[2\].* cannot be compared"):
         jaxssp.Driver(policy, envs.make_space(4, state=(0.0, 0.0), features=tiles(4, tilings=8)))

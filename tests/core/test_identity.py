@@ -220,7 +220,7 @@ FEATURES = {
 def test_each_argument_of_built_in_features_is_in_the_identity(factory, is_wrapped):
     def build(**options):
         features = factory(**BOX | options)
-        given = (lambda point: features(point)) if is_wrapped else features
+        given = features.of(lambda point: point) if is_wrapped else features
         found = stored(envs.with_features(envs.puddle_world(), given))
         assert ("hash_libraries" in found) == is_wrapped
         return found

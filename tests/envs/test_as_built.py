@@ -296,7 +296,7 @@ def test_cells_whose_tiles_differ_only_in_their_sides_are_two(tmp_path):
 def test_own_features_count_beside_built_in_noise(tmp_path):
     def run(sides, folder):
         tiles = envs.tile_features([0, 0], [1, 1], sides)
-        features = {"mine": lambda point: tiles(point)}
+        features = {"mine": tiles.of(lambda point: point)}
         problem = {"name": "puddle-world", "cost_noise": "exponential", "features": features}
         return Experiment([problem], ["sarsa"], 2, 5).run(tmp_path / folder).table()[0]["mean"]
 

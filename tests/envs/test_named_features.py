@@ -59,7 +59,7 @@ def test_a_name_gives_those_features_over_the_box(name, sizes, build):
     grid = envs.make("grid-3x4", features=name, **sizes)
     expected = np.kron(np.eye(4), build([0, 0], [2, 3])(jnp.array([1.0, 2.0])))
     np.testing.assert_allclose(grid.features(6), expected, atol=1e-6)
-    assert (grid.space._structure.active is not None) == (name == "tiles")
+    assert (grid.space.structure.active is not None) == (name == "tiles")
 
 
 @pytest.mark.parametrize(

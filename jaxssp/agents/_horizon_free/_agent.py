@@ -189,7 +189,7 @@ class HorizonFree(Agent):
         )
 
     def _keeps_counts(self, space: Space) -> TypeGuard[FiniteSpace]:
-        if not isinstance(space, FiniteSpace) or space._has_random_costs:
+        if not isinstance(space, FiniteSpace) or space.has_random_costs:
             return False
         return space.mask.size * (space.num_states + 1) <= self.max_counts
 

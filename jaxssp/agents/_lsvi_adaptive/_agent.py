@@ -75,7 +75,7 @@ class LsviAdaptive(Agent, shared.Storage):
     skips_padding: ClassVar[bool] = True
 
     def _planner(self, space: Space) -> str:
-        structure = space._structure
+        structure = space.structure
         if self.planner != "auto":
             return self.planner
         has_many_copies = isinstance(structure, Copies) and space.dim > REPLAY_PAST
@@ -85,21 +85,21 @@ class LsviAdaptive(Agent, shared.Storage):
 
     def _escapes(self, space: Space) -> bool:
         """Whether the features may be too coarse to tell an idle policy from a good one."""
-        return self._planner(space) != "newton" and not isinstance(space._structure, OneHot)
+        return self._planner(space) != "newton" and not isinstance(space.structure, OneHot)
 
     def _work_size(self, space: Any) -> int:
         if self._planner(space) == "replay":
-            structure = space._structure
+            structure = space.structure
             return STRETCH * (structure.active or structure.size) * space.num_actions
-        return space._planning_size
+        return space.planning_size
 
     def _cpu_lanes(self, space: Space) -> int:
         if self._planner(space) != "replay":
             return self.max_cpu_lanes
-        return 1 if space._structure.active is None else 8
+        return 1 if space.structure.active is None else 8
 
     def init(self, space: Space) -> _Memory:
-        planner, structure = self._planner(space), space._structure
+        planner, structure = self._planner(space), space.structure
         if planner == "replay" and isinstance(structure, Dense):
             raise ValueError('planner="replay" needs features of states, which each action copies')
         if planner == "newton" and isinstance(structure, OneHot):
@@ -132,7 +132,7 @@ class LsviAdaptive(Agent, shared.Storage):
     def _rule(self, space: Space, memory: _Memory, bonus: bool) -> Rule:
         if isinstance(memory, Replay):
             return memory.rule()
-        if isinstance(space._structure, OneHot):
+        if isinstance(space.structure, OneHot):
             return super()._rule(space, memory, bonus)
         planned: LeastSquares = self._planned(space, memory)
         own = planned.bonus

@@ -61,10 +61,10 @@ class LeastSquares:
     @classmethod
     def empty(cls, space: Space, data: Ridge) -> Self:
         zero = squared_norm = jnp.zeros(())
-        if isinstance(space._structure, OneHot):
+        if isinstance(space.structure, OneHot):
             squared_norm = jnp.ones(())
         elif isinstance(space, FiniteSpace):
-            squared_norm = _squared_norm(space._compact_batch().T, space.mask)
+            squared_norm = _squared_norm(space.compact_table().T, space.mask)
         fit = data.blank_fit(space)
         return cls(
             data=data,
@@ -180,5 +180,5 @@ def _seen(space: Space, squared_norm: Array, state: State) -> Array:
     """The largest ‖φ‖², with those of `state`. A finite space shows all of its own at the start."""
     if isinstance(space, FiniteSpace):
         return squared_norm
-    own = _squared_norm(space._compact(state).T, space.action_mask(state))
+    own = _squared_norm(space.compact(state).T, space.action_mask(state))
     return jnp.maximum(squared_norm, own)

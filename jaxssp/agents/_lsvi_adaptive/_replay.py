@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 
 from jaxssp._core._numerics import fold
-from jaxssp._core._tree import pytree, select, take
-from jaxssp.agents._base import Transition, look_alike
+from jaxssp._core._tree import pytree, select, stack, take
+from jaxssp.agents._base import Transition, blank_row, look_alike
 from jaxssp.agents._lsvi_adaptive._payments import Payments
 from jaxssp.agents._lsvi_adaptive._updates import SparseModel, WhitenedModel
 from jaxssp.agents._weight_rules import ByIndex, Linear, narrowed
@@ -34,7 +34,7 @@ _NO_ACTION = -1
 class _Rows:
     """States in the order in which they were met. A step leads from one row to the next."""
 
-    features: Array  # [n, ·] As the model reads them.
+    features: Any  # [n, ·] As the model reads them.
     mask: Array  # [n, A] bool
     action: Array  # [n] int32: none in the latest row, and in the last before a time-out.
     cost: Array  # [n]
@@ -52,14 +52,12 @@ class Replay:
 
     @classmethod
     def empty(cls, space: Any, capacity: int) -> Self:
-        model: SparseModel | WhitenedModel
-        if space._structure.active is None:
-            model, width, kind = WhitenedModel.empty(space), space._structure.size, jnp.dtype(float)
-        else:
-            model, width, kind = SparseModel.empty(space), space._structure.active, jnp.int32
+        is_dense = space.structure.active is None
+        model = (WhitenedModel if is_dense else SparseModel).empty(space)
+        width = space.structure.active or space.structure.size
         capacity = max(min(capacity, MAX_NUMBERS // width), _LEAST_CAPACITY)
         history = _Rows(
-            features=jnp.zeros((capacity, width), jax.dtypes.canonicalize_dtype(kind)),
+            features=jnp.zeros((capacity, width)) if is_dense else blank_row(space, capacity),
             mask=jnp.ones((capacity, space.num_actions), bool),
             action=jnp.full(capacity, _NO_ACTION, jnp.int32),
             cost=jnp.zeros(capacity),
@@ -104,7 +102,8 @@ class Replay:
         new, pending = self._rows_of(space, step), take(self.history, self.latest % self.capacity)
         # After a time-out the last next state keeps its row, as this step starts elsewhere.
         is_same = (
-            look_alike(pending.features, new.features[0]) & (pending.mask == new.mask[0]).all()
+            look_alike(pending.features, take(new.features, 0))
+            & (pending.mask == new.mask[0]).all()
         )
         latest = once(self.latest + (self.is_open & ~is_same))
         own = latest + jnp.arange(2, dtype=jnp.int32)
@@ -127,7 +126,7 @@ class Replay:
 
         steps = np.append(np.arange(STRETCH), STRETCH + 1)
         model = self.model.updated(
-            features=rows.features[steps],
+            features=take(rows.features, steps),
             actions=jnp.maximum(rows.action[steps], 0),
             errors=jnp.append(_traced(replayed, carries), own_error),
             valid=jnp.append(is_replayed, True) & step.valid,
@@ -143,9 +142,9 @@ class Replay:
     def _rows_of(self, space: Space, step: Transition) -> _Rows:
         """[2] The step, and its next state. The goal has no features, so the step's stand in."""
         here = self.model.read(space, step.state)
-        there = jnp.where(step.at_goal, here, self.model.read(space, step.next_state))
+        there = select(step.at_goal, here, self.model.read(space, step.next_state))
         return _Rows(
-            features=jnp.stack([here, there]),
+            features=stack([here, there]),
             mask=jnp.stack([space.action_mask(step.state), space.action_mask(step.next_state)]),
             action=jnp.stack([step.action, jnp.int32(_NO_ACTION)]),
             cost=jnp.stack([step.cost, 0]),

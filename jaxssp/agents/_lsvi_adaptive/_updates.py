@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxssp._core._arguments import MAX_INT32
 from jaxssp._core._numerics import fold, matmul, or_one
-from jaxssp._core._tree import pytree, select
+from jaxssp._core._tree import pytree, select, take
 from jaxssp.agents.blocks import SparseWeights, cholesky_and_inverse, once
 from jaxssp.envs._spaces import Space, State
 
@@ -39,19 +39,20 @@ class SparseModel:
     def next_fit(self) -> int:
         return MAX_INT32  # Never.
 
-    def read(self, space: Space, state: State) -> Array:
-        return space.active_features(state)
+    def read(self, space: Space, state: State) -> Any:
+        return SparseWeights.read(space, state)
 
-    def predict(self, features: Array) -> Array:
+    def predict(self, features: Any) -> Array:
         return self.weights.predict(features)
 
     def refitted(self, steps: Array) -> Self:
         return self
 
     def updated(
-        self, features: Array, actions: Array, errors: Array, valid: Array, time: Array
+        self, features: Any, actions: Array, errors: Array, valid: Array, time: Array
     ) -> "SparseModel":
-        places = self.weights.places(features, actions)
+        weights = self.weights.including(newest := take(features, -1), valid[-1])
+        places = weights.places(features, actions)
         # XLA copies a table that it may read while it writes to it. So the reading ends here.
         before, places, errors = once((self.replays[places[:-1]], places, errors))
         replays = self.replays.at[places[:-1]].add(valid[:-1, None].astype(jnp.uint32))
@@ -59,9 +60,10 @@ class SparseModel:
         sharers = (after - before).astype(float)
         slowing = SPARSE_SLOWING * jnp.sqrt(after.astype(float))
         rates = REPLAY_RATE / (sharers + DAMPING + slowing)
-        rates = jnp.vstack([rates, SPARSE_OWN_RATE * self.weights.shares(places[-1])])
-        weights = self.weights.add(places, rates * errors[:, None], valid[:, None])
-        return SparseModel(weights, replays)
+        if weights.squared_norm is not None:
+            rates *= weights.shares(places, features)[:-1]
+        rates = jnp.vstack([rates, SPARSE_OWN_RATE * weights.shares(places[-1], newest)])
+        return SparseModel(weights.add(places, rates * errors[:, None], valid[:, None]), replays)
 
 
 @pytree
@@ -75,12 +77,12 @@ class WhitenedModel:
 
     @classmethod
     def empty(cls, space: Any) -> Self:
-        size = space._structure.size
+        size = space.structure.size
         weights = jnp.zeros((space.num_actions, size))
         return cls(weights, jnp.zeros((size, size)), jnp.eye(size), jnp.int32(0))
 
     def read(self, space: Space, state: State) -> Array:
-        return space._compact(state)[:, 0]
+        return space.compact(state)[:, 0]
 
     def predict(self, features: Array) -> Array:
         if features.ndim == 1:

@@ -1,48 +1,85 @@
 """Weights of sparse or one-hot features, which are read and changed by index."""
 
+import dataclasses
 from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._core._numerics import fold
+from jaxssp._core._numerics import fold, or_one
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, static
-from jaxssp.envs._spaces import Space
+from jaxssp.envs._spaces import Space, State
+
+Row = Any
+"""A state's active features: [..., m] indices if all have one value, or else (indices, values)."""
 
 
 @pytree
 @usual_promotion
 class SparseWeights:
-    """Q(s, a) is the mean of the weights that are active in s, in the copy for a.
+    """Q(s, a) from the weights that are active in s, in the copy for a.
 
-    No method takes longer as d grows. The indices of a state are `space.active_features(state)`.
+    Q is their mean if all features have one value, and else their sum times the values. No method
+    takes longer as d grows.
     """
 
     values: Array  # [k·A] The weights of one feature lie side by side.
     num_actions: int = static()
+    squared_norm: Array | None = None  # [] The largest ‖φ‖² so far, if features differ in value.
 
     @classmethod
     def zeros(cls, space: Space) -> Self:
         """For a space with one-hot or sparse features."""
-        return cls(jnp.zeros(space.dim), space.num_actions)
+        squared_norm = None if space.structure.is_binary else jnp.zeros(())
+        return cls(jnp.zeros(space.dim), space.num_actions, squared_norm)
 
-    def predict(self, indices: Array) -> Array:
-        """[..., A] Q, from the indices [..., m]. It is NaN if one of them is no feature's."""
+    @staticmethod
+    def read(space: Space, state: State) -> Row:
+        """What `predict` needs of a state."""
+        return space.active_features(state) if space.structure.is_binary else space.active(state)
+
+    def predict(self, row: Row) -> Array:
+        """[..., A] Q. It is NaN if an index is no feature's."""
+        indices, values = row if isinstance(row, tuple) else (row, None)
         table = self.values.reshape(-1, self.num_actions)
-        means = fold(jnp.add, jnp.take(table, indices, axis=0, mode="clip"), -2) / indices.shape[-1]
+        own = jnp.take(table, indices, axis=0, mode="clip")
+        if values is None:
+            q_values = fold(jnp.add, own, -2) / indices.shape[-1]
+        else:
+            q_values = fold(jnp.add, own * values[..., None], -2)
         exist = ((indices >= 0) & (indices < len(table))).all(axis=-1, keepdims=True)
-        return jnp.where(exist, means, jnp.nan)
+        return jnp.where(exist, q_values, jnp.nan)
 
-    def places(self, indices: Array, action: Array) -> Array:
-        """[..., m] Where `values` has those features' weights for `action` [...]."""
-        return indices * self.num_actions + jnp.asarray(action)[..., None]
+    def places(self, row: Row, action: Array) -> Array:
+        """[..., m] Where `values` has those features' weights for `action` [...].
 
-    def shares(self, places: Array) -> Array:
-        """[m] 1, or less at a place that is repeated: changes times these move Q by their mean."""
+        A feature whose value is 0 gets a place past the end, where `add` changes nothing.
+        """
+        if isinstance(row, tuple):
+            return jnp.where(row[1] == 0, len(self.values), self.places(row[0], action))
+        return row * self.num_actions + jnp.asarray(action)[..., None]
+
+    def shares(self, places: Array, row: Row = None) -> Array:
+        """[m] The direction in which to change a state's weights, so that its Q moves by up to 1.
+
+        If all features have one value, it is 1, or less at a place that is repeated. Otherwise it
+        is the values of `row` over the largest ‖φ‖² so far: see `including`.
+        """
+        if isinstance(row, tuple) and self.squared_norm is not None:
+            return row[1] / or_one(self.squared_norm)
         return 1 / fold(jnp.add, (places == places[:, None]).astype(float))
+
+    def including(self, row: Row, valid: Any = True) -> "SparseWeights":
+        """The same weights, which have now met the features `row` of one state."""
+        if self.squared_norm is None:
+            return self
+        indices, values = row
+        squared_norm = (values * ((indices == indices[:, None]) * values).sum(axis=1)).sum()
+        largest = jnp.maximum(self.squared_norm, jnp.where(valid, squared_norm, 0))
+        return dataclasses.replace(self, squared_norm=largest)
 
     def add(self, places: Array, changes: Array, valid: Any = True) -> "SparseWeights":
         """Add `changes` at `places`, where `valid`. A place may come more than once."""
         places = jnp.where(valid, places, len(self.values))
-        return SparseWeights(self.values.at[places].add(changes, mode="drop"), self.num_actions)
+        return dataclasses.replace(self, values=self.values.at[places].add(changes, mode="drop"))

@@ -1,7 +1,6 @@
 """Giving features to a problem, or to a simulator that is not one of our problems."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from scipy import sparse
 
 from jaxssp._core._arguments import integer, require_concrete
 from jaxssp._core._tree import copied, strong
@@ -17,12 +15,12 @@ from jaxssp._core._whole_numbers import array_of, jax_type, require_unchanged
 from jaxssp.envs import _checks
 from jaxssp.envs._base import Env
 from jaxssp.envs._examples import around
+from jaxssp.envs._features._base import as_features
 from jaxssp.envs._features._named import named_features
-from jaxssp.envs._features._sparse import active_indices, sparse_form
-from jaxssp.envs._features._tables import as_reshifted, checked_table, on_device
+from jaxssp.envs._features._tables import checked_table, on_device
 from jaxssp.envs._finite import FiniteEnv, exact, from_model
 from jaxssp.envs._functions import function_space
-from jaxssp.envs._spaces import FiniteSpace, Space
+from jaxssp.envs._spaces import ActiveFeatures, FiniteSpace, Space
 
 
 def with_features(env: Any, features: Any, **sizes: Any) -> Any:
@@ -72,7 +70,7 @@ def _with_table(env: FiniteEnv, features: Any) -> FiniteEnv:
     return changed._with_map(env.cells, env._track)._with_noise(env._noise)
 
 
-def _at_coordinates(env: FiniteEnv, features: Callable[[Any], Any]) -> Any:
+def _at_coordinates(env: FiniteEnv, features: Any) -> Any:
     """The table of a function. Sparse features never get their zeros."""
     if (coordinates := env.coordinates) is None:
         raise ValueError(
@@ -80,21 +78,21 @@ def _at_coordinates(env: FiniteEnv, features: Callable[[Any], Any]) -> Any:
             f"shape [{env.num_states}, k] or [{env.num_states}, {env.num_actions}, d]"
         )
     points = jnp.asarray(coordinates, float)
-    if (form := sparse_form(features, points[0], 1)) is None:
+    features = as_features(features, points[0])
+    if not features.is_sparse:
         one = jax.eval_shape(features, points[0])
         _checks.require_size("the features", len(points), *one.shape)
         return np.asarray(jax.vmap(features)(points))
-    size = form.size
-    indices = np.asarray(jax.vmap(functools.partial(active_indices, features))(points))
-    if (is_outside := (indices < 0) | (indices >= size)).any():
+    indices, values = map(np.asarray, jax.vmap(features._function)(points))
+    if (is_outside := (indices < 0) | (indices >= features.size)).any():
         raise ValueError(
             f"a state has the active feature {indices[is_outside][0]}, and they go from 0 to "
-            f"{size - 1:,}"
+            f"{features.size - 1:,}"
         )
-    rows, active = np.indices(indices.shape)[0], indices.shape[1]
-    entries = np.full(indices.size, active**-0.5), (rows.ravel(), indices.ravel())
-    table = sparse.csr_array(entries, shape=(len(points), size))
-    return as_reshifted(table) if form.is_reshifted else table
+    _checks.require_finite("the feature", values.reshape(len(points), -1), ("state", "coordinate"))
+    if values.ndim == 1:  # As in a table that is given as an array.
+        indices, values = np.sort(indices, axis=1), values[0]
+    return ActiveFeatures(indices, values.astype(float), features.size, features._is_reshifted)  # type: ignore[arg-type]
 
 
 def make_space(
@@ -124,7 +122,9 @@ def make_space(
     if num_states is None:
         state = _example(copied(state))
         examples = Partial(around, state)
-        return function_space(features or jnp.asarray, state, actions, action_mask, examples)
+        return function_space(
+            jnp.asarray if features is None else features, state, actions, action_mask, examples
+        )
     shape = integer("num_states", num_states), actions
     successors = integer("max_successors", max_successors or shape[0] + 1)
     if features is None:
@@ -133,7 +133,7 @@ def make_space(
     if mask.shape != shape:
         raise ValueError(f"action_mask must have shape {list(shape)}, not {list(mask.shape)}")
     table = None if features is None else on_device(checked_table(features, shape))
-    return FiniteSpace(table, jnp.asarray(mask), successors, _has_random_costs=True)
+    return FiniteSpace(table, jnp.asarray(mask), successors, has_random_costs=True)
 
 
 def _example(state: Any) -> Any:

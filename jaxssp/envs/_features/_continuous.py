@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,11 +12,9 @@ from jax.tree_util import Partial
 from jaxssp._core._arguments import format_count, integer, positive, root_seed
 from jaxssp._core._identity import built_in
 from jaxssp._core._numerics import fold
-from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._tree import pytree, static
 from jaxssp.envs import _checks
+from jaxssp.envs._features._base import MAX_SIZE, Features, unit_value
 from jaxssp.envs._features._boxes import Box
-from jaxssp.envs._features._sparse import MAX_SIZE, marked
 from jaxssp.envs._features._tilings import shifts_of
 
 MAX_FEATURES = 2**16
@@ -37,7 +34,6 @@ def _product(factors: list[Array]) -> Array:
 
 
 @built_in
-@usual_promotion
 def _radial(box: Box, width: Array, point: Any) -> Array:
     def along(x: Array, side: int) -> Array:
         squares = ((x * (side - 1) - jnp.arange(side)) / width) ** 2
@@ -47,10 +43,8 @@ def _radial(box: Box, width: Array, point: Any) -> Array:
     return _product([along(*pair) for pair in zip(box.scaled(point), box.sides, strict=True)])
 
 
-def radial_features(
-    low: Any, high: Any, side: Any = 6, *, width: float = 0.7
-) -> Callable[[Any], Array]:
-    """A function from a point [n] to Gaussian bumps on a grid, [sideⁿ], scaled to norm 1.
+def radial_features(low: Any, high: Any, side: Any = 6, *, width: float = 0.7) -> Features:
+    """Features of a point [n]: Gaussian bumps on a grid, [sideⁿ], scaled to norm 1.
 
     Args:
         low: [n] The box's lower corner; for points that are dictionaries, a dictionary like them.
@@ -63,20 +57,12 @@ def radial_features(
     (9,)
     """
     box = Box.of(low, high, "side", side, least=2)
-    _require_few(math.prod(box.sides))
-    return Partial(_radial, box, jnp.asarray(positive("width", width), float))
-
-
-@pytree
-class _Tilings:
-    shifts: Array  # [tilings, n]
-    is_reshifted: bool = static()  # See `Sparse`.
+    _require_few(size := math.prod(box.sides))
+    return Features(Partial(_radial, box, jnp.asarray(positive("width", width), float)), size)
 
 
 @built_in
-@usual_promotion
-def _tiles(box: Box, tilings: _Tilings, point: Any) -> Any:
-    shifts = tilings.shifts
+def _tiles(box: Box, shifts: Array, point: Any) -> tuple[Array, Array]:
     scaled = box.scaled(point)
     cells = jnp.floor(scaled * jnp.array(box.sides) + shifts).astype(jnp.int32)
     extents = [side + 1 for side in box.sides]
@@ -86,15 +72,15 @@ def _tiles(box: Box, tilings: _Tilings, point: Any) -> Any:
     indices = jnp.where(
         jnp.isnan(scaled).any(), -1, firsts + fold(jnp.add, cells * strides, axis=1)
     )
-    return marked(indices, len(shifts) * math.prod(extents), tilings.is_reshifted)
+    return indices, unit_value(len(shifts))
 
 
 def tile_features(
     low: Any, high: Any, tiles: Any = 4, *, tilings: int = 4, displacement: Any = None
-) -> Callable[[Any], Array]:
-    """A function from a point [n] to its tile coding, [tilings · (tiles + 1)ⁿ], of norm 1.
+) -> Features:
+    """Features of a point [n]: its tile coding, [tilings · (tiles + 1)ⁿ], of norm 1.
 
-    These are `sparse_features`, of which there may be 2²⁰.
+    They are sparse, and there may be 2²⁰.
 
     Args:
         low: As for `radial_features`.
@@ -108,15 +94,16 @@ def tile_features(
     """
     box = Box.of(low, high, "tiles", tiles, least=1)
     tilings = integer("tilings", tilings)
-    _require_few(tilings * math.prod(side + 1 for side in box.sides), MAX_SIZE)
+    _require_few(size := tilings * math.prod(side + 1 for side in box.sides), MAX_SIZE)
     axes = len(box.sides)
     shifts = shifts_of(axes, tilings, displacement)
     is_reshifted = (shifts != shifts_of(axes, tilings, 2 * np.arange(axes) + 1)).any()
-    return Partial(_tiles, box, _Tilings(jnp.asarray(shifts, float), bool(is_reshifted)))
+    return Features(
+        Partial(_tiles, box, jnp.asarray(shifts, float)), size, True, bool(is_reshifted)
+    )
 
 
 @built_in
-@usual_promotion
 def _waves(box: Box, frequencies: Array, phases: Array, point: Any) -> Array:
     angles = fold(jnp.add, frequencies * box.scaled(point)[:, None]) + phases
     return jnp.cos(angles) / math.sqrt(len(phases))
@@ -124,8 +111,8 @@ def _waves(box: Box, frequencies: Array, phases: Array, point: Any) -> Array:
 
 def fourier_features(
     low: Any, high: Any, order: int = 3, *, coupling: int | None = None
-) -> Callable[[Any], Array]:
-    """A function from a point [n] to its Fourier basis (Konidaris et al. 2011), of norm at most 1.
+) -> Features:
+    """Features of a point [n]: its Fourier basis (Konidaris et al. 2011), of norm at most 1.
 
     With x scaled to [0, 1]ⁿ, there is a feature cos(π cᵀx) for each c in {0, ..., `order`}ⁿ.
 
@@ -148,16 +135,17 @@ def fourier_features(
     frequencies, row = np.zeros((size, axes)), 0
     for count in counts:
         for chosen in itertools.combinations(range(axes), count):
-            waves = list(itertools.product(range(1, order + 1), repeat=count))
-            frequencies[row : row + len(waves), list(chosen)] = waves
-            row += len(waves)
-    return Partial(_waves, box, jnp.asarray(np.pi * frequencies.T, float), jnp.zeros(size))
+            orders = list(itertools.product(range(1, order + 1), repeat=count))
+            frequencies[row : row + len(orders), list(chosen)] = orders
+            row += len(orders)
+    waves = jnp.asarray(np.pi * frequencies.T, float), jnp.zeros(size)
+    return Features(Partial(_waves, box, *waves), size)
 
 
 def random_features(
     low: Any, high: Any, size: int = 256, *, width: float | None = None, seed: int = 0
-) -> Callable[[Any], Array]:
-    """A function from a point [n] to random waves (Rahimi and Recht 2007), [size], of norm under 1.
+) -> Features:
+    """Features of a point [n]: random waves (Rahimi and Recht 2007), [size], of norm under 1.
 
     They stand in for Gaussian bumps at every point, and their number need not grow with n. The
     first is constant.
@@ -179,4 +167,5 @@ def random_features(
     frequencies = generator.standard_normal((axes, size)) / positive("width", width)
     phases = generator.uniform(0, 2 * np.pi, size)
     frequencies[:, 0] = phases[0] = 0
-    return Partial(_waves, box, jnp.asarray(frequencies, float), jnp.asarray(phases, float))
+    waves = jnp.asarray(frequencies, float), jnp.asarray(phases, float)
+    return Features(Partial(_waves, box, *waves), size)

@@ -4,9 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from jax import Array
-
 from jaxssp._core._arguments import choice, integer
+from jaxssp.envs._features._base import Features
 from jaxssp.envs._features._boxes import corners
 from jaxssp.envs._features._continuous import (
     fourier_features,
@@ -14,9 +13,6 @@ from jaxssp.envs._features._continuous import (
     random_features,
     tile_features,
 )
-
-Features = Callable[[Any], Array]
-
 
 _SIDES = {  # For 1, 2, 3, 4 and more axes.
     "tiles": (8, 8, 8, 6, 4),

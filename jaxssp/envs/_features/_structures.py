@@ -29,6 +29,8 @@ class Structure(abc.ABC):
     num_actions: int
     dim: int
 
+    is_binary = True  # Sparse features all have one value, so their indices say all.
+
     @abc.abstractmethod
     def expanded(self, compact: Array) -> Array:
         """[A, d] φ(state, ·)."""
@@ -144,9 +146,10 @@ class Copies(Factored):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Sparse(Copies):
-    """Copies of k features, of which m are active in each state, and all with one value."""
+    """Copies of k features, of which m are active in each state."""
 
     count: int
+    is_binary: bool = True
     is_reshifted: bool = False  # They are tilings that jaxssp 0.3 shifted otherwise.
 
     @property

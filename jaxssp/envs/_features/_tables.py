@@ -9,7 +9,7 @@ from scipy import sparse
 
 from jaxssp._core._arguments import integer
 from jaxssp.envs import _checks
-from jaxssp.envs._features._sparse import MAX_SIZE
+from jaxssp.envs._features._base import MAX_SIZE
 from jaxssp.envs._features._tilings import shifts_of
 from jaxssp.envs._spaces import ActiveFeatures, StateFeatures
 
@@ -21,6 +21,8 @@ _MOST_ACTIVE = 0.5  # The share of a state's features, up to which they count as
 
 def checked_table(features: Any, shape: tuple[int, ...]) -> Table:
     """A caller's features in float64, or as indices if they are sparse. `shape` is S and A."""
+    if isinstance(features, ActiveFeatures):
+        return features
     is_reshifted = getattr(features, "is_reshifted", False)
     if not sparse.issparse(features):
         features = _checks.numbers("features", features)
@@ -42,7 +44,7 @@ class _Reshifted(np.ndarray):
     is_reshifted = True
 
 
-def as_reshifted(table: Any) -> Any:
+def _as_reshifted(table: Any) -> Any:
     """A dense or sparse table, marked as tilings that jaxssp 0.3 shifted otherwise."""
     if not sparse.issparse(table):
         return table.view(_Reshifted)
@@ -84,7 +86,7 @@ def written_out(features: Table, actions: int) -> np.ndarray:
         active = features
         _checks.require_size("the features", len(active.indices), actions, actions * active.size)
         features = np.zeros((len(active.indices), active.size))
-        np.put_along_axis(features, np.asarray(active.indices), active.value, axis=1)
+        np.add.at(features, (np.arange(len(features))[:, None], active.indices), active.value)
     if features.ndim == 3:
         return features
     _checks.require_size("the features", len(features), actions, actions * features.shape[1])
@@ -106,7 +108,7 @@ def aggregation(groups: Any) -> np.ndarray:
 
 def tile_coding(
     coordinates: Any,
-    tiles: int = 4,
+    tiles: Any = 4,
     tilings: int = 2,
     *,
     dense: bool = True,
@@ -114,15 +116,18 @@ def tile_coding(
 ) -> Any:
     """[S, k] Tile coding of each state's coordinates, [S, n], with rows of norm 1.
 
-    Each tiling cuts the coordinates' range into `tiles` parts an axis, and is shifted by
-    `displacement` as in `tile_features`. Tiles that hold no state are left out. With `dense=False`
-    the result is a SciPy sparse array, which `with_features` takes too, and which may have 2²⁰
-    columns.
+    Each tiling cuts the coordinates' range into `tiles` parts an axis: one number, or one for each
+    axis. It is shifted by `displacement` as in `tile_features`. Tiles that hold no state are left
+    out. With `dense=False` the result is a SciPy sparse array, which `with_features` takes too, and
+    which may have 2²⁰ columns.
     """
     points = _checks.numbers("coordinates", coordinates).astype(np.float64)
     points = points.reshape(len(points), -1)
     _checks.require_finite("the coordinate", points, ("state", "axis"))
-    tiles, tilings = integer("tiles", tiles), integer("tilings", tilings, high=1024)
+    if np.shape(tiles) not in ((), points.shape[1:]):
+        raise ValueError(f"tiles must be one number, or one for each of the {points.shape[1]} axes")
+    tiles = np.array([integer("tiles", count) for count in np.ravel(tiles).tolist()])
+    tilings = integer("tilings", tilings, high=1024)
     span = np.ptp(points, axis=0)
     scaled = (points - points.min(axis=0)) / np.where(span > 0, span, 1) * tiles * (1 - 1e-12)
     shifts = shifts_of(points.shape[1], tilings, displacement)
@@ -141,5 +146,5 @@ def tile_coding(
         _checks.require_size("without dense=False, the features", *table.shape)
         table = table.toarray()
     return (
-        as_reshifted(table) if (shifts != shifts_of(points.shape[1], tilings, 1)).any() else table
+        _as_reshifted(table) if (shifts != shifts_of(points.shape[1], tilings, 1)).any() else table
     )

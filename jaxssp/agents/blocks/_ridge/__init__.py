@@ -41,9 +41,9 @@ def ridge(
             anchor, whose features differ from its own by at most this share of their norm.
         max_anchors: The most anchors. Once half are taken, the radius widens as the room shrinks.
     """
-    if isinstance(space, FiniteSpace) and isinstance(space._structure, OneHot):
+    if isinstance(space, FiniteSpace) and isinstance(space.structure, OneHot):
         return DiagonalRidge.empty(space, slots)
-    if space._structure.active is not None:
+    if space.structure.active is not None:
         require_few_features(space, "this agent", _MAX_SPARSE_BLOCK * space.num_actions)
     if isinstance(space, FiniteSpace) and space.num_states <= buffer_size:
         return DenseRidge.empty(space)

@@ -66,7 +66,7 @@ class Fit(abc.ABC):
 
     def linear(self, space: Any, weights: Array, state: State) -> Array:
         """[A] φ(state, ·)ᵀw for any `weights` [d], such as those of `Ridge.regress`."""
-        return space._structure.predict(weights, space._compact(state))
+        return space.structure.predict(weights, space.compact(state))
 
     @abc.abstractmethod
     def width(self, space: Any, state: State) -> Array:
@@ -182,7 +182,7 @@ def with_cost(
     regression: Regression, space: Any, step: Transition, weight: Scalar
 ) -> tuple[Regression, Array]:
     """The regression of costs on features with one more step, and ω φ [d] of that step."""
-    structure, compact = space._structure, space._compact(step.state)
+    structure, compact = space.structure, space.compact(step.state)
     phi, block = structure.in_block(compact, step.action)
     regression = regression.add(phi, step.cost, weight=weight, block=block, valid=step.valid)
     return regression, weight * structure.expanded(compact)[step.action]

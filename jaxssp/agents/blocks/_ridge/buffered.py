@@ -41,8 +41,8 @@ class BufferedFit(WeightFit):
         return self.estimate.weights + value * self.gain
 
     def width(self, space: Any, state: State) -> Array:
-        batch = space._compact(state)[..., None]
-        return space._structure.widths(self.estimate.whiten, batch)[:, 0]
+        batch = space.compact(state)[..., None]
+        return space.structure.widths(self.estimate.whiten, batch)[:, 0]
 
 
 @pytree
@@ -64,7 +64,7 @@ class BufferedRidge(Ridge):
 
     @classmethod
     def empty(cls, space: Any, size: int) -> Self:
-        dim, structure = space.dim, space._structure
+        dim, structure = space.dim, space.structure
         steps = Steps(
             _pages.blank(size, dim),
             _pages.blank(size, *structure.shape),
@@ -76,7 +76,7 @@ class BufferedRidge(Ridge):
     def add(self, space: Space, step: Transition, weight: Scalar = 1.0) -> "BufferedRidge":
         regression, phi = with_cost(self.regression, space, step, weight)
         kept = step.valid & ~step.at_goal
-        new = Steps(phi, space._compact(step.next_state), space.action_mask(step.next_state))
+        new = Steps(phi, space.compact(step.next_state), space.action_mask(step.next_state))
         steps = _pages.written(self.steps, self.count, new, kept)
         sums = self.next_state_sums.add(phi, kept)
         return BufferedRidge(regression, sums, steps, self.count + kept)
@@ -122,7 +122,7 @@ class BufferedRidge(Ridge):
 
     def _at_next_states(self, space: Space, function: OfState) -> Array:
         def at(compact: Array, mask: Array) -> Array:
-            return function(space._structure.expanded(compact), mask)
+            return function(space.structure.expanded(compact), mask)
 
         following, masks = self.steps.following, self.steps.masks
         return self._by_place(lambda page: jax.vmap(at, -1)(following[page], masks[page]))
@@ -135,7 +135,7 @@ class BufferedRidge(Ridge):
         return fit.estimate.solve(sums)
 
     def backup(self, space: Any, fit: BufferedFit, bonus: Bonus, ceiling: Scalar) -> Backup:
-        steps, structure, estimate = self.steps, space._structure, fit.estimate
+        steps, structure, estimate = self.steps, space.structure, fit.estimate
 
         def prepare(page: Array, tables: tuple[Array, Array]) -> tuple[Array, Array]:
             widths = structure.widths(estimate.whiten, steps.following[page])

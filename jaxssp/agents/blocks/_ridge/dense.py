@@ -46,7 +46,7 @@ class DenseRidge(Ridge):
 
     @classmethod
     def empty(cls, space: Any) -> Self:
-        regression = Regression.empty(space.dim, blocks=space._structure.blocks)
+        regression = Regression.empty(space.dim, blocks=space.structure.blocks)
         return cls(regression, Sum.zeros(space.num_states, space.dim))
 
     def add(self, space: FiniteSpace, step: Transition, weight: Scalar = 1.0) -> "DenseRidge":
@@ -56,14 +56,14 @@ class DenseRidge(Ridge):
 
     def fit(self, space: Any, regularizer: Scalar) -> DenseFit:
         estimate = self.regression.solve(regularizer)
-        widths = space._structure.widths(estimate.whiten, space._compact_batch())
+        widths = space.structure.widths(estimate.whiten, space.compact_table())
         return DenseFit(estimate, estimate.solve(self.arrivals.value.T), widths)
 
     def _regress(self, fit: DenseFit, values: Array) -> Array:
         return matmul(fit.gain, values)
 
     def backup(self, space: Any, fit: DenseFit, bonus: Bonus, ceiling: Scalar) -> Backup:
-        structure, features = space._structure, space._compact_batch()
+        structure, features = space.structure, space.compact_table()
         propagate = repeated_product(fit.gain)
         bonuses = jnp.where(space.mask.T, bonuses_for(bonus, fit.widths), -jnp.inf)
 

@@ -60,7 +60,7 @@ class MergedRidge(BufferedRidge):
     def of(cls, space: Any, capacity: int, radius: Scalar) -> Self:
         """Empty sums, with room for `capacity` anchors."""
         buffer = BufferedRidge.empty(space, capacity)
-        size = min(math.prod(space._structure.shape) + space.num_actions, _SKETCH_SIZE)
+        size = min(math.prod(space.structure.shape) + space.num_actions, _SKETCH_SIZE)
         return cls(
             **vars(buffer),
             remainders=jnp.zeros_like(buffer.steps.taken),
@@ -89,7 +89,7 @@ class MergedRidge(BufferedRidge):
         kept = step.valid & ~step.at_goal
         mask = space.action_mask(step.next_state)
         regression, phi = with_cost(self.regression, space, step, weight)
-        phi, following = once((phi, space._compact(step.next_state)))
+        phi, following = once((phi, space.compact(step.next_state)))
         sketch = _sketch(following, mask)
         nearest = self._nearest(sketch)
         anchor: Steps = entry(self.steps, nearest)
