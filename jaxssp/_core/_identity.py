@@ -128,6 +128,8 @@ class _Reader:
             return [kind.__name__, value.name]
         if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
             return self.digests.get(value) or self._jaxpr(value)
+        if isinstance(value, core.Primitive) and value in _PRIMITIVES:
+            return value.name
         if is_built_in(value):
             return [_NAMES[kind], self.words(getattr(kind, "_defining_parts", fields_of)(value))]
         if kind is Partial:

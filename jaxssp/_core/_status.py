@@ -79,7 +79,7 @@ _MESSAGES = {
         "use sweep, which adds room as far as max_memory allows"
     ),
     Status.OTHER_FEATURES: (
-        "the frozen policy was learned on other features; build them again as they were"
+        "the frozen policy was learned on other features or states; build the problem as it was"
     ),
     Status.SLOTS_FULL: (
         "a state and action led to more next states than the agent has slots for; raise slots"

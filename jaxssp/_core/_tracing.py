@@ -37,7 +37,8 @@ def trace(function: Callable[..., Any], *arguments: Any) -> Trace:
     with tracing_as(object()):
         traced = jax.make_jaxpr(lambda *inputs: function(*inputs), return_shape=True)
         jaxpr, outputs = traced(*shapes_of(arguments))
-        identity = identify(jaxpr)
+        names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(outputs)]
+        identity = identify(jaxpr, names)
     release_if_repeated(identity.digest)
     return Trace(jaxpr, jax.tree.structure(outputs), identity)
 

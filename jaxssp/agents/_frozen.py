@@ -122,26 +122,35 @@ class Frozen(Agent):
         if origin is None and not isinstance(self.rule, Table):
             require_shifts_as_stored(space.structure, "policy")
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, space))):
-            return jnp.bool_(True) if origin is None else origin.differing(space) == 0
+            if origin is None:
+                return jnp.bool_(True)
+            return (origin.differing(space) == 0) & ~origin.is_renumbered(space)
         with jax.core.eval_context():
-            if origin is not None and origin.marks is not None:
+            if origin is not None:
                 self._require_values(origin, space)
             if isinstance(self.rule, Table) or (origin and origin.reordering(space)):
                 self._require_actions(space)
             return jnp.bool_(True)
 
     def _require_values(self, origin: Origin, space: Space) -> None:
-        if differing := _compiled_unless_own(_differing, origin, space):
-            raise ValueError(
-                "this policy is for features of the same size, but with other values: they differ "
-                f"at {differing} of the states that it keeps. Build the problem as it was, or say "
-                "that you mean it with policy.moved_to(env.space)"
+        if origin.is_renumbered(space):
+            fault = "another map, or for states that have other names"
+        elif differing := _compiled_unless_own(_differing, origin, space):
+            fault = (
+                "features of the same size, but with other values: they differ at "
+                f"{differing} of the states that it keeps"
             )
+        else:
+            return
+        raise ValueError(
+            f"this policy is for {fault}. Build the problem as it was, or say that you mean it "
+            "with policy.moved_to(env.space)"
+        )
 
     def _require_actions(self, space: Any) -> None:
         if (is_stuck := np.asarray(_compiled_unless_own(_is_stuck, self, space))).any():
             labels, state = space._labels, int(is_stuck.argmax())
-            name = labels.decoded()[0][state] if labels and labels.text else state
+            name = labels.decoded()[0][state] if labels else state
             raise ValueError(f"this policy knows none of the actions that state {name!r} has")
 
     def _work_size(self, space: Space) -> int:

@@ -16,13 +16,13 @@ from jaxssp._core._identity import built_in
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._stored import Stored, by_path, restored
 from jaxssp._core._tree import in_default_float, pytree, static
-from jaxssp.envs._features._structures import Copies, OneHot
+from jaxssp.envs._features._structures import Copies, OneHot, Sparse
 from jaxssp.envs._labels import Labels, has_one_order, matched
 from jaxssp.envs._spaces import FiniteSpace, FunctionSpace, Space, State
 
 _TABLE_STATES = 64  # Of a finite problem, at which features are compared.
 _TOLERANCE = 2e-3  # As a share of their norm. A GPU may round a network's products to 10 bits.
-_AT_AN_EDGE = 2  # So many continuous states may differ, since rounding can put one in another tile.
+_NUDGE = 2e-6  # As a share of a coordinate: more than rounding moves it.
 
 
 @built_in
@@ -77,27 +77,24 @@ class Origin:
     labels: Labels | None = static()
     states: dict[str, Array]  # [n, ...] Those of a continuous problem, by path.
     marks: Array | None  # [n, 2, A] See `_marks`. None if no features are read, or can be tried.
+    checksum: Array | None = None  # As a `FiniteSpace` has it.
 
     @classmethod
     def of(cls, space: Space, is_table: bool) -> Self:
         layout = Layout.of(space, is_table)
         if isinstance(space, FiniteSpace):
             marks = None if layout.is_by_state else _marks(space, _some_states(space.num_states))
-            return cls(layout, space._labels, {}, marks)
+            return cls(layout, space._labels, {}, marks, space._checksum)
         if not isinstance(space, FunctionSpace) or space._examples is None:
             return cls(layout, None, {}, None)
         states = space._example_inputs()
-        return cls(layout, None, by_path(states), _marks(space._of_inputs(), states))
+        return cls(layout, None, by_path(states), _steady_marks(space._of_inputs(), states))
 
     def _order(self, space: Space) -> tuple[np.ndarray, np.ndarray] | None:
         """See `matched`. None if both number alike, or if either has only numbers."""
         labels = space._labels if isinstance(space, FiniteSpace) else None
         if self.labels is None or labels is None or labels == self.labels:
             return None
-        if not (labels.text and self.labels.text):
-            raise ValueError(
-                "this policy goes by names, and a stack of problems whose names differ keeps none"
-            )
         return matched(self.labels, labels)
 
     def space_for(self, space: Space) -> Space:
@@ -154,10 +151,14 @@ class Origin:
             stored, found = self._on_table(space, stored)
         else:
             found = _marks(*self._stored_states(space))
-        is_near = jnp.abs(found - stored) <= _TOLERANCE * stored[:, 1:]
-        count = (~is_near & jnp.isfinite(stored)).any(axis=(1, 2)).sum(dtype=jnp.int32)
-        spare = 0 if isinstance(space, FiniteSpace) else _AT_AN_EDGE
-        return jnp.where(count > spare, count, 0)
+        return _differ(stored, found, _TOLERANCE).sum(dtype=jnp.int32)
+
+    def is_renumbered(self, space: Space) -> Array:
+        """[] Whether a number means another state in `space`, and no names say which is which."""
+        if not isinstance(space, FiniteSpace) or (self.labels and space._labels):
+            return jnp.bool_(False)
+        own, other = (jnp.uint32(0 if x is None else x) for x in (self.checksum, space._checksum))
+        return (own != other) & (own != 0) & (other != 0)
 
     def _on_table(self, space: FiniteSpace, stored: Array) -> tuple[Array, Array]:
         """The marks of the stored states that `space` has too, and its own marks of them."""
@@ -195,12 +196,13 @@ class Origin:
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """What a file keeps: JSON's types, and arrays by name."""
-        arrays = {f"states{path}": part for path, part in self.states.items()}
+        arrays: dict[str, Any] = {f"states{path}": part for path, part in self.states.items()}
         header: dict[str, Any] = {"layout": dataclasses.asdict(self.layout)}
         if self.labels is not None:
             words = np.frombuffer(self.labels.words, "<i4").tolist()
             header.update(names=self.labels.text.decode(), words=words)
-        return header, arrays if self.marks is None else arrays | {"marks": self.marks}
+        arrays |= {"marks": self.marks, "checksum": self.checksum}
+        return header, {name: array for name, array in arrays.items() if array is not None}
 
     @classmethod
     def read(cls, header: dict[str, Any], arrays: dict[str, Any]) -> Self:
@@ -208,8 +210,14 @@ class Origin:
         labels = None
         if "names" in header:
             labels = Labels(header["names"].encode(), np.array(header["words"], "<i4").tobytes())
-        states = {name.removeprefix("states"): x for name, x in arrays.items() if name != "marks"}
-        return cls(Layout(**header["layout"]), labels, states, arrays.get("marks"))
+        states = {
+            name.removeprefix("states"): x
+            for name, x in arrays.items()
+            if name.startswith("states")
+        }
+        return cls(
+            Layout(**header["layout"]), labels, states, arrays.get("marks"), arrays.get("checksum")
+        )
 
 
 def _sizes(layout: Layout) -> tuple[int | None, int]:
@@ -225,19 +233,52 @@ def _shapes(states: dict[str, Any]) -> Any:
     return shapes.get("", shapes)
 
 
+def _differ(stored: Array, found: Array, tolerance: float) -> Array:
+    """[n] Whether the marks of a state differ. A stored NaN is no mark."""
+    is_near = jnp.abs(found - stored) <= tolerance * stored[:, 1:]
+    return (~is_near & jnp.isfinite(stored)).any(axis=(1, 2))
+
+
+def _steady_marks(space: Space, states: State) -> Array:
+    """`_marks`, but NaN at a state where rounding could change them, as at the edge of a tile."""
+
+    def nudged(part: Array) -> Array:
+        if not jnp.issubdtype(part.dtype, jnp.floating):
+            return jnp.concatenate([part] * 4)
+        step = _NUDGE * (jnp.abs(part) + jnp.median(jnp.abs(part), axis=0))
+        signs = (-1) ** np.arange(part[0].size).reshape(part.shape[1:])  # For diagonal edges.
+        return jnp.concatenate([part, part + step, part - step, part + signs * step])
+
+    marks, *others = jnp.split(_marks(space, jax.tree.map(nudged, states)), 4)
+    is_shaky = sum(_differ(marks, other, _TOLERANCE / 4) for other in others) > 0
+    return jnp.where(jnp.reshape(is_shaky, (-1, 1, 1)), jnp.nan, marks)
+
+
 @usual_promotion
 def _marks(space: Any, states: State) -> Array:
     """[n, 2, A] Each φ(state, action) times a fixed, irregular vector; and its norm."""
-    bits = jnp.arange(1, space.dim + 1, dtype=jnp.uint32)
-    for factor in 0x9E3779B1, 0x85EBCA6B:
-        bits = (bits ^ (bits >> 15)) * np.uint32(factor)
-    vector = (bits >> 8).astype(float) / 2**23 - 1
+    structure = space.structure
 
     def of_state(state: State) -> Array:
-        structure, compact = space.structure, space.compact(state)
-        squares = structure.predict(jnp.ones_like(vector), compact**2)
-        marks = jnp.stack([structure.predict(vector, compact), jnp.sqrt(squares)])
+        if isinstance(structure, Sparse):
+            indices, values = space.active(state)
+            places = jnp.arange(space.num_actions)[:, None] * structure.size + indices
+            square = (values * ((indices == indices[:, None]) * values).sum(axis=1)).sum()
+            products, squares = (_irregular(places) * values).sum(axis=1), square
+        else:
+            compact, vector = space.compact(state), _irregular(jnp.arange(space.dim))
+            products = structure.predict(vector, compact)
+            squares = structure.predict(jnp.ones_like(vector), compact**2)
+        marks = jnp.stack(jnp.broadcast_arrays(products, jnp.sqrt(squares)))
         is_read = isinstance(structure, Copies) or not isinstance(space, FiniteSpace)
         return marks if is_read else jnp.where(space.action_mask(state), marks, jnp.nan)
 
     return jax.lax.map(of_state, jax.tree.map(jnp.asarray, states))
+
+
+def _irregular(places: Array) -> Array:
+    """A number from −1 to 1 for each whole one, by a hash that is the same on any machine."""
+    bits = places.astype(jnp.uint32) + 1
+    for factor in 0x9E3779B1, 0x85EBCA6B:
+        bits = (bits ^ (bits >> 15)) * np.uint32(factor)
+    return (bits >> 8).astype(float) / 2**23 - 1

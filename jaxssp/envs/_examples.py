@@ -1,7 +1,6 @@
 """A few states of a continuous problem, on which a frozen policy recognises its features."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -42,19 +41,6 @@ def walked(
 
 
 @built_in
-@usual_promotion
-def around(example: State, space: Space) -> State:
-    """[COUNT] `example` and states near it, where there is no simulator to give any."""
-    generator = np.random.RandomState(0)
-
-    def varied(part: Any) -> Array:
-        copies = jnp.broadcast_to(part, (COUNT, *part.shape))
-        reach = np.append(0, np.geomspace(0.01, 4, COUNT - 1)).reshape(-1, *[1] * part.ndim)
-        offsets = reach * generator.uniform(-1, 1, copies.shape)
-        if jnp.issubdtype(part.dtype, jnp.floating):
-            return copies + jnp.asarray(offsets, part.dtype) * (1 + jnp.abs(part))
-        if jnp.issubdtype(part.dtype, jnp.integer):
-            return copies + jnp.asarray(np.abs(4 * offsets), part.dtype)
-        return copies
-
-    return jax.tree.map(varied, example)
+def repeated(example: State, space: Space) -> State:
+    """[COUNT] Copies of `example`, where there is no simulator to give other states."""
+    return jax.tree.map(lambda part: jnp.broadcast_to(part, (COUNT, *part.shape)), example)

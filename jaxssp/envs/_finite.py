@@ -24,7 +24,7 @@ from jaxssp._exact._solver import Solution, solve_model
 from jaxssp.envs._base import Env, TableReference, paid
 from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._features._tables import on_device
-from jaxssp.envs._labels import Labels
+from jaxssp.envs._labels import Labels, checksum
 from jaxssp.envs._spaces import FiniteSpace, State
 
 RESOLUTION = 2.0**-23
@@ -173,11 +173,11 @@ class FiniteEnv(Env):
         return dataclasses.replace(self, space=space)
 
     def _with_map(self, cells: Array | None = None, track: Track | None = None) -> "FiniteEnv":
-        """On a map, states that have no names go by their coordinates."""
+        """On a map, states that have no names are told apart by their coordinates."""
         env = dataclasses.replace(self, cells=cells, _track=track)
         if self.space._labels is not None or (coordinates := env.coordinates) is None:
             return env
-        return env._with_space(_labels=Labels.of_places(coordinates, self.num_actions))
+        return env._with_space(_checksum=checksum(coordinates.astype("<i4").tobytes()))
 
     def _defining_parts(self) -> dict[str, Any]:
         """Its fields, less its own solution, whose last bits differ between machines."""
@@ -236,8 +236,9 @@ def from_model(model: Model, solution: Solution | None = None) -> FiniteEnv:
         exits = (model.probabilities * model.hubs[model.targets, -1]).sum(-1)
         drawn = [exits[solution.reachable][..., None], model.initial]
     is_random, labels = model.move_costs is not None, Labels.of_names(model)
+    number = np.uint32(0) if labels is None else checksum(labels.text, labels.words)
     return FiniteEnv(
-        space=FiniteSpace(table, jnp.asarray(model.mask), successors, is_random, labels),
+        space=FiniteSpace(table, jnp.asarray(model.mask), successors, is_random, labels, number),
         reference=table_reference(solution),
         costs=jnp.asarray(model.costs, float),
         _targets=jnp.asarray(model.targets),

@@ -7,7 +7,8 @@ can find its states in another order even under a transformation.
 import dataclasses
 import functools
 import json
-from typing import Any, Self
+import zlib
+from typing import Self
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from jaxssp._exact._model import Model
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Labels:
-    """Both fields are empty in a stack of problems whose labels differ."""
+    """The names of a problem that was read from a file."""
 
     text: bytes = dataclasses.field(repr=False)  # JSON of the states, and of the words for actions.
     words: bytes = dataclasses.field(repr=False)  # [S, A] int32: each pair's word, or −1.
@@ -32,18 +33,15 @@ class Labels:
         words[(model.mask & (words < 0)).any(axis=1)] = -1
         return cls(np.asarray(model.names.text).tobytes(), words.tobytes())
 
-    @classmethod
-    def of_places(cls, coordinates: np.ndarray, actions: int) -> Self:
-        """A map's states go by their coordinates, and its actions by their numbers."""
-        text = json.dumps([coordinates.tolist(), list(map(str, range(actions)))])
-        words = np.tile(np.arange(actions, dtype="<i4"), len(coordinates))
-        return cls(text.encode(), words.tobytes())
-
-    def decoded(self) -> tuple[list[Any], list[str], np.ndarray]:
+    def decoded(self) -> tuple[list[str], list[str], np.ndarray]:
         """The states' names, the words for actions, and [S, A] which word each pair has."""
         states, actions = json.loads(self.text)
-        states = [tuple(state) if isinstance(state, list) else state for state in states]
         return states, actions, np.frombuffer(self.words, "<i4").reshape(len(states), -1)
+
+
+def checksum(*contents: bytes) -> np.uint32:
+    """Of a problem's labels or map. Unlike labels, it is a leaf, so a stack keeps each member's."""
+    return np.uint32(zlib.crc32(b"".join(contents)) or 1)
 
 
 @functools.lru_cache(maxsize=4)
@@ -81,7 +79,7 @@ def has_one_order(*both: Labels) -> bool:
     return len(named) == len({slot for _, slot in named})
 
 
-def _places(names: list[Any], among: list[Any]) -> np.ndarray:
+def _places(names: list[str], among: list[str]) -> np.ndarray:
     numbers = {name: number for number, name in enumerate(among)}
     return np.array([numbers.get(name, -1) for name in names], np.int32)
 

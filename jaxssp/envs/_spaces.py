@@ -17,6 +17,7 @@ from jaxssp._core._tree import pytree, static
 from jaxssp.envs._features._base import Features, spread
 from jaxssp.envs._features._structures import Copies, Dense, OneHot, Sparse, Structure
 from jaxssp.envs._labels import Labels
+from jaxssp.envs._spreading import with_spread
 
 State = Any
 """An int32 index in a finite problem; any pytree of arrays otherwise."""
@@ -111,6 +112,7 @@ class FiniteSpace(Space):
     max_successors: int  # No pair leads to more next states; it sizes count tables.
     has_random_costs: bool = False  # A pair may not always pay the same.
     _labels: Labels | None = None  # None if states and actions have only numbers.
+    _checksum: Any = None  # [] uint32: of its labels or its map; 0 or None if it has neither.
 
     @property
     def num_states(self) -> int:
@@ -197,12 +199,13 @@ def _keep_table(space: FiniteSpace, table: Any) -> None:
 
 def _children(space: FiniteSpace) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
     arrays = [(GetAttrKey("table"), space._kept), (GetAttrKey("mask"), space.mask)]
+    arrays.append((GetAttrKey("_checksum"), space._checksum))
     return arrays, (space.max_successors, space.has_random_costs, space._labels)
 
 
 def _from_children(settings: tuple[Any, ...], arrays: Any) -> FiniteSpace:
-    table, mask = arrays
-    return FiniteSpace(table, mask, *settings)
+    (table, mask, checksum), (successors, is_random, labels) = arrays, settings
+    return FiniteSpace(table, mask, successors, is_random, labels, checksum)
 
 
 # The table may be given as `Copied`. Its copies are then made only for one who reads it.
@@ -247,7 +250,8 @@ class FunctionSpace(Space):
 
     def _example_inputs(self) -> Any:
         assert self._examples is not None
-        return self._input_of(self._examples(self))
+        states = self._input_of(self._examples(self))
+        return with_spread(states, self._features)
 
     def active(self, state: State) -> tuple[Array, Array]:
         if isinstance(self._layout, Sparse):

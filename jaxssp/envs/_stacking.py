@@ -17,7 +17,6 @@ from jaxssp._exact._solver import Solution
 from jaxssp.envs._base import Env
 from jaxssp.envs._features._tables import written_out
 from jaxssp.envs._finite import FiniteEnv, exact, from_model, rounded_cdf
-from jaxssp.envs._labels import Labels
 
 E = TypeVar("E", bound=Env)
 
@@ -97,10 +96,10 @@ def _of_finite(problems: Sequence[FiniteEnv]) -> FiniteEnv:
     is_mixed = len({problem.space.structure for problem in problems}) > 1
     are_mixtures = len({getattr(model.bases, "shape", None) for model, _ in solved}) == 1
     all_labels = {problem.space._labels for problem in problems}
-    labels = all_labels.pop() if len(all_labels) == 1 else Labels(b"", b"")
+    labels = all_labels.pop() if len(all_labels) == 1 else None
     by_move = any(model.move_costs is not None for model, _ in solved)
 
-    def widen(model: Model, solution: Solution, noise: Partial | None) -> FiniteEnv:
+    def widen(model: Model, solution: Solution, own: FiniteEnv) -> FiniteEnv:
         padding = ((0, 0), (0, 0), (0, slots - model.targets.shape[-1]))
         costs = model.costs[..., None] if model.move_costs is None else model.move_costs
         features = model.features
@@ -118,8 +117,10 @@ def _of_finite(problems: Sequence[FiniteEnv]) -> FiniteEnv:
             if by_move
             else None,
         )
-        problem = from_model(model, solution)._with_space(_labels=labels)
-        problem = dataclasses.replace(problem, _has_rare_outcome=rare)._with_noise(noise)
+        problem = from_model(model, solution)._with_space(
+            _labels=labels, _checksum=own.space._checksum
+        )
+        problem = dataclasses.replace(problem, _has_rare_outcome=rare)._with_noise(own._noise)
         if spread:
             everywhere = jnp.arange(model.num_states, dtype=jnp.int32)
             return dataclasses.replace(
@@ -127,4 +128,4 @@ def _of_finite(problems: Sequence[FiniteEnv]) -> FiniteEnv:
             )
         return problem
 
-    return _tree.stack([widen(*pair, p._noise) for pair, p in zip(solved, problems, strict=True)])
+    return _tree.stack([widen(*pair, p) for pair, p in zip(solved, problems, strict=True)])

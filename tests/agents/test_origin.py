@@ -111,8 +111,25 @@ def test_a_missing_action_gives_the_next_best_or_a_refusal(table, saved):
 def test_a_maps_states_go_by_their_places():
     policy = agents.make("optimal", env := envs.gridworld("S.#\n..G")).frozen(env.space, ())
     assert np.isfinite(jaxssp.evaluate(envs.gridworld("S.#\n..G", slip=0), policy)).all()
-    with pytest.raises(ValueError, match=r"without the state \(0, 2\)"):
+    with pytest.raises(ValueError, match="for another map"):
         jaxssp.evaluate(envs.gridworld("S..\n#.G"), policy)
+
+
+@pytest.mark.parametrize("kind", ["maps", "tables"])
+@slow
+def test_each_policy_of_a_stack_knows_its_own_problem(table, kind):
+    first, second = map(envs.gridworld, ["S..\n#..\n..G", "S.#\n...\n..G"])
+    if kind == "tables":
+        first, second = table(ROWS), table(sorted(ROWS))
+    stack, agent = envs.stack([first, second]), agents.sarsa()
+    policies = jax.vmap(lambda env: agent.frozen(env.space, agent.init(env.space)))(stack)
+    status = jax.vmap(lambda env, policy: policy.init(env.space))
+    assert status(stack, policies).tolist() == [0, 0]
+    assert status(envs.stack([second, first]), policies).tolist() == [Status.OTHER_FEATURES] * 2
+    own = jax.tree.map(lambda x: x[0], policies)
+    assert own.init(first.space) == 0
+    with pytest.raises(ValueError, match="another map, or for states that have other names"):
+        own.init(second.space)
 
 
 @pytest.mark.parametrize(
@@ -178,6 +195,39 @@ def test_under_a_transformation_other_features_are_a_status():
     status = jax.jit(lambda env, policy: jaxssp.run(env, policy, KEY, 1, max_steps=3).status)
     assert status(own, untrained(own)) == Status.STEP_LIMIT
     assert status(other, untrained(own)) == Status.OTHER_FEATURES
+
+
+@pytest.mark.parametrize(
+    "state, own, other",
+    [
+        (np.zeros(2), ([0, 0], [640, 480], [2, 16]), ([0, 0], [640, 480], [16, 2])),
+        (np.zeros(2, int), ([100, 100], [200, 200], 8), ([100, 100], [200, 230], 8)),
+        (np.zeros(2, bool), None, None),
+    ],
+)
+def test_features_that_agree_near_the_example_are_told_apart(state, own, other):
+    def space(box, function):
+        features = envs.tile_features(*box) if box else function
+        return envs.make_space(2, state=state, features=features)
+
+    first, second = space(own, lambda x: 1.0 * x), space(other, lambda x: 1.0 * x[::-1])
+    with pytest.raises(ValueError, match="other values"):
+        agents.sarsa().frozen(first, agents.sarsa().init(first)).init(second)
+
+
+def test_states_on_the_edges_of_tiles_are_not_held_against_a_policy():
+    env = envs.from_functions(
+        features=envs.tile_features([0, 0], [41, 41], 41),
+        sample=lambda key, x, action: x.at[action % 2].add(2.0 * (action // 2) - 1),
+        cost=lambda x, action: 1.0,
+        is_goal=lambda x: x[0] > 40,
+        reset=lambda key: jnp.array([20.0, 20.0]),
+        num_actions=4,
+    )
+    policy = untrained(env)
+    assert jax.jit(lambda policy: policy.init(env.space))(policy) == 0
+    with jax.enable_x64(True):
+        assert policy.init(env.space) == 0
 
 
 def test_the_layout_of_the_weights_counts():

@@ -97,6 +97,9 @@ UNDERSTOOD = {
     "a search": lambda n: lambda x: jnp.interp(x, x, n * x)[jnp.nonzero(x, size=2)],
     "an einsum": lambda n: lambda x: jnp.einsum("i,j->i", x, n * x, precision="highest"),
     "linear algebra": lambda n: lambda x: jnp.linalg.solve(jnp.linalg.qr(jnp.diag(x))[0], n * x),
+    "a pool's slope": lambda n: jax.grad(
+        lambda x: n * lax.reduce_window(x, -np.inf, lax.max, (2,), (2,), "VALID").sum()
+    ),
     "blocks": lambda n: lambda x: blocks.solve(jnp.diag(x), n * x),
     "draws": lambda n: (
         lambda x: [
@@ -262,7 +265,8 @@ def test_what_the_arrays_alone_do_not_show_is_in_the_identity(env):
         "reference": dataclasses.replace(env, reference=envs.detour(1).reference),
     }
     assert_told_apart(lambda n="same": stored(variants[n]), [{"n": n} for n in [*variants][1:]])
-    changes = [{"probe": probe} for probe in (probes.optimism, probes.policy_value)]
+    named = [lambda *_, name=name: {name: 1.0} for name in ("least", "most")]
+    changes = [{"probe": probe} for probe in (probes.optimism, probes.policy_value, *named)]
     assert_told_apart(lambda **change: stored(env, **change), changes)
 
 

@@ -14,7 +14,7 @@ from jaxssp._core._tree import copied, strong
 from jaxssp._core._whole_numbers import array_of, jax_type, require_unchanged
 from jaxssp.envs import _checks
 from jaxssp.envs._base import Env
-from jaxssp.envs._examples import around
+from jaxssp.envs._examples import repeated
 from jaxssp.envs._features._base import as_features
 from jaxssp.envs._features._named import named_features
 from jaxssp.envs._features._tables import checked_table, on_device
@@ -121,7 +121,7 @@ def make_space(
         raise ValueError("make_space needs either num_states=, or state= to show a state's shape")
     if num_states is None:
         state = _example(copied(state))
-        examples = Partial(around, state)
+        examples = Partial(repeated, state)
         return function_space(
             jnp.asarray if features is None else features, state, actions, action_mask, examples
         )

@@ -43,6 +43,9 @@ def checked_table(features: Any, shape: tuple[int, ...]) -> Table:
 class _Reshifted(np.ndarray):
     is_reshifted = True
 
+    def __array_wrap__(self, array: Any, context: Any = None, is_scalar: bool = False) -> Any:
+        return array[()] if is_scalar else np.asarray(array)  # What is computed from it is plain.
+
 
 def _as_reshifted(table: Any) -> Any:
     """A dense or sparse table, marked as tilings that jaxssp 0.3 shifted otherwise."""
