@@ -2,7 +2,10 @@
 
 import ast
 import graphlib
+import re
 from pathlib import Path
+
+from jaxssp.agents._catalog import BUILT_IN
 
 ROOT = Path(__file__).parents[1] / "jaxssp"
 LAYERS = "_core _exact envs agents _rollout probes _fused _sweep plot experiment _cli".split()  # noqa: SIM905
@@ -41,13 +44,53 @@ def test_no_module_imports_a_later_layer():
 def test_blocks_know_no_algorithm():
     blocks = [module for module in MODULES if module.startswith("jaxssp.agents.blocks")]
     used = {other for module in blocks for other in imported_by(module)} - set(blocks)
-    assert {other for other in used if ".agents" in other} == {"jaxssp.agents._base"}
+    assert {other for other in used if ".agents" in other} == {
+        "jaxssp.agents._base",
+        "jaxssp.agents._rules",
+    }
 
 
-def test_built_in_agents_use_only_public_blocks():
-    agents = [m for m in MODULES if m.startswith("jaxssp.agents.") and ".blocks" not in m]
-    used = {other for module in agents for other in imported_by(module)}
-    assert {other for other in used if ".blocks" in other} == {"jaxssp.agents.blocks"}
+FRAMEWORK = re.compile(
+    r"jaxssp\.agents(\.(blocks.*|_(base|catalog|advice|settings|older|origin|policy.*|rules)))?"
+)
+ALGORITHMS = [m for m in MODULES if m.startswith("jaxssp.agents") and not FRAMEWORK.fullmatch(m)]
+# Each of these has a plain spelling in JAX, or only checks an argument.
+CONVENIENCES = {
+    "_arguments": None,
+    "_identity": {"has_own_code"},
+    "_loops": {"replace_in_any_lane", "varying"},
+    "_numerics": {"max_norm", "or_one", "small_matmul"},
+    "_pages": None,
+    "_promotion": None,
+    "_status": {"Status"},
+    "_tree": {"Scalar", "pytree", "stack", "static", "take"},
+}
+
+
+def nodes_of(module, kind):
+    return [n for n in ast.walk(ast.parse(MODULES[module].read_text("utf-8"))) if type(n) is kind]
+
+
+def test_built_in_agents_compute_with_public_blocks_alone():
+    assert {constructor.__module__ for constructor in BUILT_IN.values()} < set(ALGORITHMS)
+    for module in ALGORITHMS:
+        for node in nodes_of(module, ast.ImportFrom):
+            assert not node.module.startswith("jaxssp.agents.blocks."), module
+            if node.module.startswith("jaxssp._core."):
+                allowed = CONVENIENCES[node.module.removeprefix("jaxssp._core.")]
+                assert allowed is None or {alias.name for alias in node.names} <= allowed, module
+
+
+def test_built_in_agents_and_blocks_use_nothing_private_of_a_space_or_of_each_other():
+    for module in ALGORITHMS + [m for m in MODULES if m.startswith("jaxssp.agents.blocks")]:
+        own = {node.name for node in nodes_of(module, ast.FunctionDef)}
+        private = [
+            ast.unparse(node)
+            for node in nodes_of(module, ast.Attribute)
+            if re.match("_[a-z]", node.attr) and node.attr not in own
+            if ast.unparse(node.value) != "self"
+        ]
+        assert private == [], module
 
 
 def test_there_is_no_circle():

@@ -9,7 +9,7 @@ from jaxssp._core._arguments import real
 
 
 @dataclasses.dataclass(frozen=True)
-class Estimate:
+class Mean:
     """A mean over seeds with its confidence interval. With one seed the interval is NaN."""
 
     mean: np.ndarray
@@ -24,7 +24,7 @@ class Estimate:
         return f"{self.mean:.6g}{margin}"
 
 
-def estimate(samples: np.ndarray, level: float = 0.95) -> Estimate:
+def estimate(samples: np.ndarray, level: float = 0.95) -> Mean:
     """The mean over the first axis, with Student's interval."""
     level = real("level", level, 0, 1, exclusive=True)
     count = len(samples)
@@ -34,4 +34,4 @@ def estimate(samples: np.ndarray, level: float = 0.95) -> Estimate:
     if count > 1:
         error = samples.std(axis=0, ddof=1, dtype=np.float64) / np.sqrt(count)
         margin = special.stdtrit(count - 1, (1 + level) / 2) * error
-    return Estimate(mean, mean - margin, mean + margin, count)
+    return Mean(mean, mean - margin, mean + margin, count)

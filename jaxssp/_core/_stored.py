@@ -18,6 +18,7 @@ class Stored:
 
     arrays: dict[str, Any]  # By path.
     is_old: bool = static(default=False)  # It was stored by jaxssp 0.3 or earlier.
+    revision: int | None = static(default=None)  # Of the built-in agent whose memory it is.
 
 
 def by_path(tree: Any) -> dict[str, Any]:

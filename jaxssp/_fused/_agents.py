@@ -7,7 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 
 from jaxssp.agents import Agent
-from jaxssp.agents._lsvi_adaptive._agent import LsviAdaptive
+from jaxssp.agents._least_squares._agent import LeastSquares
+from jaxssp.agents._lsvi_adaptive import LsviAdaptive
 from jaxssp.agents._lsvi_ucb import LsviUcb
 from jaxssp.agents._reduction import FiniteHorizon
 from jaxssp.envs import Space
@@ -41,10 +42,11 @@ def _with_whole_horizon(agent: FiniteHorizon, space: Space) -> FiniteHorizon:
     return dataclasses.replace(agent, horizon=agent.horizon.astype(jnp.int32))
 
 
-def _with_defaults_resolved(agent: LsviAdaptive, space: Space) -> LsviAdaptive:
-    threshold = jnp.full_like(agent.bonus_scale, agent._threshold(space.dim))
-    resolved: dict[str, Any] = {"replan_after": threshold, "planner": agent._planner(space)}
-    return dataclasses.replace(agent, **resolved)
+def _with_defaults_resolved(agent: LsviAdaptive, space: Space) -> LeastSquares:
+    chosen = agent.for_space(space)
+    assert isinstance(chosen, LeastSquares)
+    threshold: Any = jnp.full_like(chosen.bonus_scale, chosen.threshold(space.dim))
+    return dataclasses.replace(chosen, replan_after=threshold)
 
 
 AGENTS = [

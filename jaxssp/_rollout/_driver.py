@@ -67,7 +67,7 @@ def _act(setup: _Setup, current: DriverState, state: State) -> Array:
 
 @jax.jit
 def _q_values(setup: _Setup, memory: Memory, states: State) -> Array:
-    return setup.agent._fresh_q_values(setup.space, memory, states)
+    return setup.agent.fresh_q_values(setup.space, memory, states)
 
 
 @functools.partial(jax.jit, donate_argnames="current")
@@ -131,7 +131,7 @@ class Driver:
         streams = streams_of(jax.random.fold_in(root, 0))
         self._setup = jax.device_put(_Setup(*in_default_float((agent, space)), streams))
         agent, own = self._setup.agent, self._setup.space
-        memory = agent.init(own) if memory is None else agent._own(own, memory)
+        memory = agent.init(own) if memory is None else agent.opened(own, memory)
         self._current = _owned(DriverState(memory, jnp.bool_(True), jnp.int32(0), jnp.int32(0)))
         self._reader = StepReader(own, example)
         self._waiting: Transition | None = None  # [1] The latest step.

@@ -74,7 +74,7 @@ def _require_fixed(policy: Any) -> None:
 
 def _require_no_nan(policy: Frozen, env: FiniteEnv) -> None:
     policy.init(env.space)
-    is_finite = jax.vmap(functools.partial(policy._is_finite, env.space))
+    is_finite = jax.vmap(functools.partial(policy._policy.is_finite, env.space))
     if not is_finite(jnp.arange(env.num_states)).all():
         raise ValueError("this policy's Q-values are NaN: freeze a seed that did not fail")
 

@@ -283,15 +283,16 @@ def read_result(path: Path, upgraded: Callable[[dict[str, Any]], dict[str, Any]]
         state = {
             k.removeprefix("state/"): arrays.pop(k) for k in list(arrays) if k.startswith("state/")
         }
-        groups = _nest(arrays)
+        groups, settings = _nest(arrays), Settings(json.loads(str(arrays["settings"])))
+        old = version < 4 or "state_is_old" in arrays
         return Result(
             **{name: arrays[name] for name in ("cost", *_COUNTS)},
             regret=arrays.get("regret"),
             pseudo_regret=arrays.get("pseudo_regret"),
             diagnostics=groups.get("diagnostics", {}),
             trajectory=Transition(**groups["trajectory"]) if "trajectory" in groups else None,
-            state=_state(state, version < 4 or "state_is_old" in arrays) if state else None,
-            settings=Settings(json.loads(str(arrays["settings"]))),
+            state=_state(state, old, settings.get("revision", 1)) if state else None,
+            settings=settings,
             step_counts=_step_counts(arrays),
             probes=_probes(arrays),
         )
@@ -320,10 +321,10 @@ def _probes(arrays: dict[str, np.ndarray]) -> Any:
     return _probe_files.unflattened(json.loads(str(arrays["probe_layout"])), leaves)
 
 
-def _state(arrays: dict[str, np.ndarray], old: bool) -> RunState:
+def _state(arrays: dict[str, np.ndarray], old: bool, revision: int) -> RunState:
     def part(name: str) -> Stored:
         own = {k.removeprefix(name): v for k, v in arrays.items() if k.startswith(name)}
-        return Stored(own, old and name == ".agent_state")
+        return Stored(own, old, revision) if name == ".agent_state" else Stored(own)
 
     counts = {name: arrays[f".{name}"] for name in ("wants_plan", *_COUNTS)}
     totals: Any = arrays[".totals.value"], arrays[".totals.remainder"]

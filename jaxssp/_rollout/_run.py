@@ -24,7 +24,7 @@ from jaxssp._rollout._probing import Probed
 from jaxssp._rollout._record import Record
 from jaxssp._rollout._result import Result, Settings
 from jaxssp.agents import Agent, Frozen
-from jaxssp.agents._catalog import revision_of
+from jaxssp.agents._catalog import require_revision, revision_of
 from jaxssp.agents._older import opened
 from jaxssp.envs import Env, FiniteEnv, Reference
 from jaxssp.envs._base import TableReference
@@ -75,6 +75,7 @@ def run(
     if not isinstance(state, RunState | None):
         raise TypeError(f"state must be an earlier result's .state, not {type(state).__name__}")
     if holds_stored(state):
+        require_revision(getattr(state.agent_state, "revision", None), revision_of(agent))  # type: ignore[union-attr]
         state = opened(state, init(env, agent, key), env.space)
     result = _on_any_mesh(
         functools.partial(_run, trajectory_steps=trajectory_steps), job, key, state
@@ -135,7 +136,7 @@ def make_job(
     release_if_crowded()
     env._warn_if_inexact()
     if isinstance(agent, Frozen) and not env.batch_shape:
-        agent._has_features_of(env.space)  # Here it can raise; in the run it is only a status.
+        agent._policy.fits(env.space)  # Here it can raise; in the run it is only a status.
     reference = env._reference_as_built if reference is None else reference
     probe = _record.probe_of(record)
     job = Job(env, agent, reference, points, np.int32(len(points)), max_steps, probe)  # type: ignore[arg-type]
@@ -154,6 +155,8 @@ def describe(job: Job) -> Settings:
     settings = Settings({"agent": agent.pop("name")} | agent)
     if (revision := revision_of(job.agent)) is not None:
         settings["revision"] = revision
+    if (chosen := job.agent.for_space(job.env.space)) is not job.agent:
+        settings["method"] = chosen.settings()["name"]
     settings.update(job.env._sizes(), num_episodes=int(job.points[-1]), max_steps=job.max_steps)
     settings.update(dtype=jnp.result_type(float).name)
     return settings

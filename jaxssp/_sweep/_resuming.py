@@ -1,7 +1,6 @@
 """Whether a stored result is of the work at hand, and the job by which it goes on."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,20 +9,12 @@ import numpy as np
 from jaxssp._rollout._loop import Job
 from jaxssp._rollout._result import Result
 from jaxssp._sweep._fingerprints import TRACED
+from jaxssp.agents._catalog import require_revision
 from jaxssp.agents._reduction import FiniteHorizon
 from jaxssp.envs import Env, FiniteEnv, Reference
 
 MAY_DIFFER = ("num_episodes", "max_steps", "max_horizon")
 PROGRAMS = ("hash_problem", "hash_agent", "hash_probe")
-_OF_THE_RUN = (
-    "agent",
-    "dtype",
-    "seed",
-    "engine",
-    "hash_problem_data",
-    "hash_problem",
-    "hash_probe",
-)
 
 
 def rounded(value: Any) -> str:
@@ -115,13 +106,13 @@ def going_on(job: Job, points: Any, capacity: int | None) -> Job:
     return dataclasses.replace(job, agent=agent, **changes)
 
 
-def check(earlier: Result, new: dict[str, Any], job: Job, assume_unchanged: bool) -> dict[str, Any]:
-    """Refuse a result of other work than the settings `new`. Returns what to record of it."""
+def check(earlier: Result, new: dict[str, Any], job: Job, assume_unchanged: bool) -> None:
+    """Refuse a result of other work than the settings `new`."""
     if not isinstance(earlier, Result):
         raise TypeError(
             f"resume must be a Result, as from load_result, not {type(earlier).__name__}"
         )
-    old, inherited = earlier._identity(), {}
+    old = earlier._identity()
     if earlier.state is None or "hash_problem_data" not in old:
         raise ValueError("resume needs the result of sweep(..., keep_state=True)")
     if old.get("per_seed"):
@@ -130,16 +121,9 @@ def check(earlier: Result, new: dict[str, Any], job: Job, assume_unchanged: bool
         raise ValueError(
             "resume needs all the seeds of a sweep; to go on with fewer, lower num_seeds"
         )
-    notes = []
     old, doubt = if_unchanged(old, new, "hash_problem" not in old and is_table(job.env))
-    revision = old.setdefault("revision", 1)  # It was not recorded before it first rose.
-    if revision < new.get("revision", 0):
-        notes.append(
-            f"is of revision {revision} of {old['agent']}, and goes on under revision "
-            f"{new['revision']}: its curves will mix the two, so publish a fresh sweep"
-        )
-        old = {name: old[name] for name in (*_OF_THE_RUN, "first_revision") if name in old}
-        inherited["first_revision"] = revision
+    if old["agent"] == new["agent"]:  # Revision 1 went unrecorded, and 0.3 could mix two.
+        require_revision(old.get("first_revision", old.get("revision", 1)), new.get("revision"))
     if fault := difference(old, new):
         raise ValueError(f"the result to resume has {fault}")
     if doubt and not assume_unchanged:
@@ -154,6 +138,3 @@ def check(earlier: Result, new: dict[str, Any], job: Job, assume_unchanged: bool
             f"num_episodes and max_steps are totals, and the result to resume has "
             f"{earlier.episodes[-1]:,} episodes and up to {np.max(earlier.steps):,} steps"
         )
-    for note in notes:
-        warnings.warn(f"the result to resume {note}", stacklevel=3)
-    return {"first_revision": old["first_revision"]} if "first_revision" in old else inherited

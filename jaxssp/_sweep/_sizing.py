@@ -148,7 +148,7 @@ def size(
         engine = "jax"
     engine = choose(engine, job, devices[0], own_problems=own_problems)
     workspace = (
-        _WORKSPACE_COPIES * job.agent._work_size(job.env.space) * shapes.curves.dtype.itemsize
+        _WORKSPACE_COPIES * job.agent.work_size(job.env.space) * shapes.curves.dtype.itemsize
     )
     seed_bytes, fixed_bytes = state_bytes + workspace, 0
     if engine == "fused":
@@ -202,9 +202,9 @@ def _widest(job: Job, engine: str, on_cpu: bool) -> float:
     """The width past which a tile gains nothing."""
     if not on_cpu:
         return _GPU_LANES
-    cached = _CPU_CACHE_NUMBERS / job.agent._work_size(job.env.space)
+    cached = _CPU_CACHE_NUMBERS / job.agent.work_size(job.env.space)
     return min(
-        job.agent._cpu_lanes(job.env.space),
+        job.agent.cpu_lanes(job.env.space),
         cached if engine == "jax" else max(cached, _FUSED_CPU_LANES),
     )
 

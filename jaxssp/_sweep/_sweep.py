@@ -80,7 +80,7 @@ def sweep(
     seed = None if seed is None else root_seed(seed)
     job, trajectory_steps = make_job(env, agent, num_episodes, max_steps, record, None)
     require_single(env, agent, "Sweep them one at a time, or use jax.vmap over jaxssp.run.")
-    agent._require_suited(env)
+    agent.require_suited(env)
     warn_of_misfit(agent, env)
     keep_state = resume is not None if keep_state is None else keep_state
     identity: dict[str, Any] = {}
@@ -89,9 +89,7 @@ def sweep(
     if resume is not None:
         chosen = {"seed": seed, "engine": None if engine == "auto" else engine}
         chosen = {name: value for name, value in chosen.items() if value is not None}
-        identity |= _resuming.check(
-            resume, describe(job) | identity | chosen, job, assume_unchanged
-        )
+        _resuming.check(resume, describe(job) | identity | chosen, job, assume_unchanged)
         points = _resuming.joined(resume.episodes, job.points)
         job = _resuming.going_on(job, points, resume.settings.get("max_horizon"))
         seed, engine = resume.settings["seed"], resume.settings["engine"]

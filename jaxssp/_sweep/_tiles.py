@@ -108,8 +108,14 @@ def join(parts: Sequence[Result]) -> Result:
             first += len(leaf)
         return whole
 
-    blank: dict[str, Any] = {"episodes": None, "settings": None}
-    joined = jax.tree.map(concatenate, *(dataclasses.replace(part, **blank) for part in parts))
+    def bare(part: Result) -> Result:
+        """Seeds that another release computed may have other diagnostics."""
+        shared = {
+            k: v for k, v in part.diagnostics.items() if all(k in p.diagnostics for p in parts)
+        }
+        return dataclasses.replace(part, episodes=None, settings=None, diagnostics=shared)  # type: ignore[arg-type]
+
+    joined = jax.tree.map(concatenate, *map(bare, parts))
     return dataclasses.replace(joined, episodes=parts[0].episodes, settings=parts[0].settings)
 
 

@@ -1,13 +1,12 @@
 """Agents: the protocol, the algorithms, and `make`, which builds one by name."""
 
 from jaxssp.agents import blocks
-from jaxssp.agents._base import Agent, Transition
+from jaxssp.agents._base import Agent, Frozen, Transition
 from jaxssp.agents._catalog import make, stack
 from jaxssp.agents._eb_ssp import eb_ssp
-from jaxssp.agents._frozen import Frozen
 from jaxssp.agents._horizon_free._agent import horizon_free
 from jaxssp.agents._levis import levis
-from jaxssp.agents._lsvi_adaptive._agent import lsvi_adaptive
+from jaxssp.agents._lsvi_adaptive import lsvi_adaptive
 from jaxssp.agents._lsvi_ucb import lsvi_ucb, lsvi_ucb_gap
 from jaxssp.agents._lsvi_weighted import lsvi_weighted
 from jaxssp.agents._oafp import oafp

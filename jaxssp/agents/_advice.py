@@ -8,10 +8,9 @@ import jax
 import numpy as np
 
 from jaxssp._core._identity import has_own_code
-from jaxssp.agents._base import Agent
-from jaxssp.agents._frozen import Frozen
+from jaxssp.agents._base import Agent, Frozen
 from jaxssp.agents._levis import Levis
-from jaxssp.agents._lsvi_adaptive._agent import LsviAdaptive
+from jaxssp.agents._lsvi_adaptive import LsviAdaptive
 from jaxssp.agents._temporal_difference import TemporalDifference
 from jaxssp.envs._base import Env, wander
 from jaxssp.envs._features._structures import OneHot, Sparse
@@ -19,7 +18,6 @@ from jaxssp.envs._spaces import FiniteSpace, Space
 
 _TOLERATED_RATIOS = 0.01, 10  # Of λ to the largest ‖φ‖².
 _TOLERATED_SPREAD = 30  # Between the sizes of two features.
-_USED_BY_REPLAY = ("name", "planner", "buffer_size")
 
 
 def warn_of_misfit(agent: Agent, env: Env) -> None:
@@ -101,12 +99,13 @@ def _of_unequal_sizes(rows: np.ndarray) -> str | None:
 
 
 def _of_unused(agent: Agent, space: Space) -> str | None:
-    if not isinstance(agent, LsviAdaptive) or agent._planner(space) != "replay":
+    if not isinstance(agent, LsviAdaptive):
         return None
+    used = agent.for_space(space).settings().keys() | {"planner"}
     changed = [
         field.name
         for field in dataclasses.fields(agent)
-        if field.name not in _USED_BY_REPLAY and _differs(getattr(agent, field.name), field.default)
+        if field.name not in used and _differs(getattr(agent, field.name), field.default)
     ]
     if not changed:
         return None

@@ -1,26 +1,31 @@
-"""The agent protocol."""
+"""The agent protocol, and the agent that any other becomes once it is frozen."""
 
 import abc
 import contextlib
 import functools
+import json
+import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._core._numerics import least_index
+from jaxssp._core._archive import user_path, write_arrays
+from jaxssp._core._arguments import require_concrete
+from jaxssp._core._numerics import inverse_cdf, least_index
+from jaxssp._core._promotion import usual_promotion
+from jaxssp._core._status import Status, first_failure
 from jaxssp._core._stored import Stored
-from jaxssp._core._tree import pytree
+from jaxssp._core._tree import in_default_float, num_bytes, pytree, static
 from jaxssp.agents._older import opened
-from jaxssp.agents._rules import Rule, Table, Whole
+from jaxssp.agents._origin import Origin
+from jaxssp.agents._policy import Policy, compiled_unless_own
+from jaxssp.agents._rules import FORMAT_VERSION, MemoryRule, Rule, TableRule
 from jaxssp.agents._settings import Configured
 from jaxssp.envs._base import Env
 from jaxssp.envs._spaces import FiniteSpace, Space, State
-
-if TYPE_CHECKING:
-    from jaxssp.agents._frozen import Frozen
 
 Memory = Any
 """What an agent has learned and planned: any pytree of arrays, of fixed shapes."""
@@ -117,29 +122,28 @@ class Agent(Configured, abc.ABC):
                 keeps the bonus, and so gives what `policy` does. That is larger, and goes on
                 seeking what the agent knew little of.
         """
-        from jaxssp.agents._frozen import freeze  # A frozen agent is an agent.
+        if not isinstance(space, Space):
+            raise TypeError(f"frozen needs a problem's .space, not {type(space).__name__}")
+        memory = self.opened(space, memory)
+        _require_one_seed(memory, jax.eval_shape(self.init, space))
+        rule = compiled_unless_own(_with_bonus if bonus else _without_bonus, self, space, memory)
+        name = f"frozen {self.settings()['name']}"
+        return Frozen(rule, name, Policy.learned_in(space, rule).origin)
 
-        return freeze(self, space, memory, bool(bonus))
-
-    def _rule(self, space: Space, memory: Memory, bonus: bool) -> Rule:
+    def frozen_rule(self, space: Space, memory: Memory, bonus: bool) -> Rule:
         """What `frozen` keeps. `bonus` is False if the agent's `bonus_scale` has been set to 0."""
         if not isinstance(space, FiniteSpace):
-            return Whole(self, memory)
+            return MemoryRule(self, memory)
         values = None
         with contextlib.suppress(NotImplementedError):
-            values = self._fresh_q_values(space, memory, None)
-        return Table(self.policy(space, memory), values)
+            values = self.fresh_q_values(space, memory, None)
+        return TableRule(self.policy(space, memory), values)
 
-    def _without_bonus(self) -> "Agent":
-        """Not by `replace`, since an agent that learns may refuse a scale of 0."""
-        scale = jax.tree_util.GetAttrKey("bonus_scale")
-        return jax.tree.map_with_path(lambda path, x: 0 * x if scale in path else x, self)
-
-    def _planned(self, space: Space, memory: Memory) -> Memory:
+    def planned(self, space: Space, memory: Memory) -> Memory:
         """After a fresh plan, by an agent whose plans do not read the state."""
         return self.plan(space, memory, jax.random.key(0), None)
 
-    def _fresh_q_values(self, space: Space, memory: Memory, states: State) -> Array:
+    def fresh_q_values(self, space: Space, memory: Memory, states: State) -> Array:
         """[states, A] As `policy`, but the Q-values."""
 
         def read(space: Space, memory: Memory, key: Array, state: State) -> Array:
@@ -151,24 +155,28 @@ class Agent(Configured, abc.ABC):
         self, space: Space, memory: Memory, states: State, read: Callable[..., Array]
     ) -> Array:
         states, key = listed(space, states), jax.random.key(0)
-        memory = self._own(space, memory)
+        memory = self.opened(space, memory)
         # vmap does once what does not depend on the state. For most agents that is the plan.
         return jax.vmap(lambda s: read(space, self.plan(space, memory, key, s), key, s))(states)
 
-    def _own(self, space: Space, memory: Memory) -> Memory:
+    def opened(self, space: Space, memory: Memory) -> Memory:
         """A memory from a file or a sweep, as this agent's methods expect it."""
         if isinstance(memory, Stored):
             return opened(memory, self.init(space), space)
         return jax.tree.map(jnp.asarray, memory)
 
-    def _work_size(self, space: Space) -> int:
+    def work_size(self, space: Space) -> int:
         """Roughly how many numbers a plan or a step touches. It sizes a sweep's tiles."""
         return space.planning_size
 
-    def _cpu_lanes(self, space: Space) -> int:
+    def cpu_lanes(self, space: Space) -> int:
         return self.max_cpu_lanes
 
-    def _require_suited(self, env: Env) -> None:
+    def for_space(self, space: Space) -> "Agent":
+        """The agent that does the learning in `space`, if this one chooses among several."""
+        return self
+
+    def require_suited(self, env: Env) -> None:
         """Refuse a problem other than the one that this agent was made for, if that matters."""
 
     def settings(self) -> dict[str, Any]:
@@ -187,9 +195,123 @@ def _taking_stored(method: Callable[..., Array]) -> Callable[..., Array]:
 
     @functools.wraps(method)
     def reading(agent: Agent, space: Space, memory: Memory, *rest: Any, **options: Any) -> Array:
-        return method(agent, space, agent._own(space, memory), *rest, **options)
+        return method(agent, space, agent.opened(space, memory), *rest, **options)
 
     return reading
+
+
+def _require_one_seed(memory: Memory, blank: Memory) -> None:
+    ranks = [[jnp.ndim(leaf) for leaf in jax.tree.leaves(tree)] for tree in (memory, blank)]
+    if ranks[0] != ranks[1]:
+        raise ValueError(
+            "this memory is not one seed's of this agent on this problem; of a sweep, "
+            "take(0).agent_state is one"
+        )
+
+
+@jax.jit
+@usual_promotion
+def _with_bonus(agent: Agent, space: Space, memory: Memory) -> Rule:
+    agent, space, memory = in_default_float((agent, space, memory))
+    return agent.frozen_rule(space, memory, True)
+
+
+@jax.jit
+@usual_promotion
+def _without_bonus(agent: Agent, space: Space, memory: Memory) -> Rule:
+    scale = jax.tree_util.GetAttrKey("bonus_scale")  # `replace` may refuse a scale of 0.
+    agent = jax.tree.map_with_path(lambda path, x: 0 * x if scale in path else x, agent)
+    agent, space, memory = in_default_float((agent, space, memory))
+    return agent.frozen_rule(space, memory, False)
+
+
+@pytree
+@usual_promotion
+class Frozen(Agent):
+    """A policy that never plans or learns, from `Agent.frozen` or `load_policy`.
+
+    It acts on any problem with the features that it was learned on, and refuses others. Where
+    states and actions have names, it goes by those. `policy` and `q_values` take None for its
+    memory.
+    """
+
+    rule: Rule
+    name: str = static()
+    _origin: Origin | None = None
+
+    skips_padding: ClassVar[bool] = True
+
+    @property
+    def _policy(self) -> Policy:
+        return Policy(self.rule, self._origin)
+
+    def init(self, space: Space) -> Array:
+        """[] int32: its `Status`."""
+        return Status.OTHER_FEATURES.when(~self._policy.fits(space))
+
+    def plan(self, space: Space, memory: Memory, key: Array, state: State) -> Memory:
+        return memory
+
+    def act(self, space: Space, memory: Memory, key: Array, state: State) -> Array:
+        status = self.init(space) if memory is None else memory
+        choice = self._policy.choice(space, key, state)
+        if choice.ndim:
+            sums = jnp.cumsum(choice)
+            drawn = inverse_cdf(jnp.where(sums < sums[-1], sums / sums[-1], 1), (), key)
+            choice = jnp.where(jnp.isnan(sums[-1]), -1, drawn)
+        return jnp.where(status == Status.OTHER_FEATURES.value, -1, choice)
+
+    def observe(self, space: Space, memory: Memory, step: Transition) -> tuple[Memory, Array]:
+        is_broken = ~self._policy.is_finite(space, step.state) & step.valid
+        return first_failure(memory, Status.NOT_FINITE.when(is_broken)), jnp.bool_(False)
+
+    def status(self, memory: Memory) -> Array:
+        return memory
+
+    def q_values(self, space: Space, memory: Memory, state: State) -> Array:
+        return jnp.where(self._policy.fits(space), self._policy.q_values(space, state), jnp.nan)
+
+    def policy(self, space: Space, memory: Memory, states: State = None) -> Array:
+        fits = self._policy.fits(space)
+        choose = functools.partial(self._policy.choice, space, jax.random.key(0))
+        choices = jax.vmap(choose)(listed(space, states))
+        return jnp.where(fits, choices, -1 if choices.ndim == 1 else jnp.nan)
+
+    def frozen(self, space: Space, memory: Memory, *, bonus: bool = False) -> "Frozen":
+        return self
+
+    def moved_to(self, space: Space) -> "Frozen":
+        """The same numbers, as if they had been learned in `space`, whose sizes they must fit.
+
+        Use it where you know that the features are the same, but the policy cannot tell: as where
+        a `Driver` is given vectors that you compute yourself.
+        """
+        moved = Policy.learned_in(space, self.rule)
+        moved.fits(space)
+        return Frozen(self.rule, self.name, moved.origin)
+
+    def work_size(self, space: Space) -> int:
+        return space.num_actions * (space.structure.active or space.dim)
+
+    def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What a file keeps: a header in JSON's types, and arrays by name."""
+        header, arrays = ({}, {}) if self._origin is None else self._origin.stored()
+        arrays = self.rule.arrays() | {f"origin_{name}": array for name, array in arrays.items()}
+        return {"name": self.name, "kind": self.rule.kind, **header}, arrays
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.npz` file for `load_policy`. An old file is replaced whole or not at all."""
+        require_concrete("Frozen.save", self)
+        header, arrays = self._stored()
+        arrays = {"policy_version": FORMAT_VERSION, "header": json.dumps(header), **arrays}
+        write_arrays(user_path(path), arrays, compress=True)
+
+    def settings(self) -> dict[str, Any]:
+        return {"name": self.name}
+
+    def __repr__(self) -> str:
+        leaves = [leaf for leaf in jax.tree.leaves(self) if hasattr(leaf, "dtype")]
+        return f"Agent({self.name!r}, {num_bytes(leaves):,} bytes)"
 
 
 def require_finite(space: Space, who: str) -> FiniteSpace:
@@ -233,7 +355,7 @@ def sometimes_random(key: Array, chance: Array, action: Array, mask: Array) -> A
 
 def greedy_policy(agent: Agent, space: Space, memory: Memory, states: State) -> Array:
     """`Agent.policy`, without the random actions that `act` may take."""
-    q_values = agent._fresh_q_values(space, memory, states)
+    q_values = agent.fresh_q_values(space, memory, states)
     return jax.vmap(least_index)(q_values, jax.vmap(space.action_mask)(listed(space, states)))
 
 

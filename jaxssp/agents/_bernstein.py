@@ -4,9 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._core._numerics import fold
 from jaxssp._core._tree import Scalar, pytree
-from jaxssp.agents.blocks import Counts, Moves
+from jaxssp.agents.blocks import Counts, Moves, fold
 from jaxssp.envs._spaces import FiniteSpace, State
 
 PRACTICAL: tuple[Scalar, Scalar, Scalar] = 1.0, 2.0, 1.0

@@ -15,7 +15,7 @@ from jaxssp.agents._base import Agent
 from jaxssp.agents._eb_ssp import eb_ssp
 from jaxssp.agents._horizon_free._agent import horizon_free
 from jaxssp.agents._levis import levis
-from jaxssp.agents._lsvi_adaptive._agent import lsvi_adaptive
+from jaxssp.agents._lsvi_adaptive import lsvi_adaptive
 from jaxssp.agents._lsvi_ucb import lsvi_ucb, lsvi_ucb_gap
 from jaxssp.agents._lsvi_weighted import lsvi_weighted
 from jaxssp.agents._oafp import oafp
@@ -165,6 +165,15 @@ def is_default(name: str, option: str, value: Any) -> bool:
 def revision_of(agent: Agent) -> int | None:
     """None unless the agent is built in."""
     return None if has_own_code(agent) else REVISIONS.get(agent.settings()["name"])
+
+
+def require_revision(stored: int | None, revision: int | None) -> None:
+    """Refuse to go on from the state of another revision, which would give a curve of neither."""
+    if None not in (stored, revision) and stored != revision:
+        raise ValueError(
+            f"this state is of revision {stored} of its agent, which is now at {revision}: "
+            "run it again. The state still gives its curves and its policy"
+        )
 
 
 def stack(agents: Sequence[Agent]) -> Agent:

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._arguments import integer, positive, real
-from jaxssp._core._loops import iterate
-from jaxssp._core._numerics import least_index, max_norm
+from jaxssp._core._numerics import max_norm
 from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._status import Status, first_failure
+from jaxssp._core._status import Status
 from jaxssp._core._tree import pytree, static
 from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition, require_finite
@@ -23,7 +22,7 @@ from jaxssp.agents._settings import (
     takes,
     word,
 )
-from jaxssp.agents.blocks import Counts
+from jaxssp.agents.blocks import Counts, first_failure, iterate, least_index
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
 
@@ -140,4 +139,4 @@ def eb_ssp(*, b_star: float, **settings: Any) -> Agent:
         b_star: B*, the largest optimal value. B is max(B*, `cost_scale`).
     """
     bound = max(real("b_star", b_star), positive("cost_scale", settings["cost_scale"]))
-    return EbSsp._checked(settings | {"bound": bound})
+    return EbSsp.from_settings(settings | {"bound": bound})

@@ -6,11 +6,10 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._core._numerics import least_index
 from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._status import Status, first_failure
+from jaxssp._core._status import Status
 from jaxssp.agents._reduction import Learner
-from jaxssp.agents._weight_rules import Linear
+from jaxssp.agents.blocks import LinearRule, first_failure, least_index
 from jaxssp.envs._spaces import Space, State
 
 
@@ -32,9 +31,9 @@ class LayeredLearner(Learner):
         q_values = self.q_values(space, memory, state, steps_left)
         return least_index(q_values, space.action_mask(state))
 
-    def _rule(self, memory: Any, steps_left: Array, bonus: bool) -> Linear:
+    def frozen_rule(self, memory: Any, steps_left: Array, bonus: bool) -> LinearRule:
         terms = [0, memory.bonus, 0] if bonus else None
-        return Linear.of_fit(memory.fit, memory.layers.at(steps_left), terms)
+        return LinearRule.of_fit(memory.fit, memory.layers.at(steps_left), terms)
 
     def grow(self, memory: Any) -> Any:
         return dataclasses.replace(memory, data=memory.data.grow())

@@ -10,15 +10,24 @@ import numpy as np
 from jax import Array
 
 from jaxssp._core._arguments import integer, positive, real
-from jaxssp._core._loops import once
-from jaxssp._core._numerics import fold, least_index, matmul, small_matmul
+from jaxssp._core._numerics import small_matmul
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status
-from jaxssp._core._tree import Scalar, pytree, select, static
+from jaxssp._core._tree import Scalar, pytree, static
 from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition, require_finite
 from jaxssp.agents._settings import probability, setting, takes, word
-from jaxssp.agents.blocks import Estimate, Regression, inverse_variance, value_iteration
+from jaxssp.agents.blocks import (
+    Estimate,
+    Regression,
+    fold,
+    inverse_variance,
+    least_index,
+    matmul,
+    once,
+    select,
+    value_iteration,
+)
 from jaxssp.envs import _checks
 from jaxssp.envs._readers._mixtures import checked_bases
 from jaxssp.envs._spaces import Space, State
@@ -118,7 +127,7 @@ class Levis(Agent):
             raise ValueError("levis has no theoretical β with weighting='variance': drop either")
         return {}
 
-    def _require_suited(self, env: Any) -> None:
+    def require_suited(self, env: Any) -> None:
         if (bases := env.bases) is None:  # Nothing says that it is not this mixture.
             return
         pairs = (self.mixture.bases, bases[..., :-1]), (self.mixture.costs, env.costs)
@@ -128,7 +137,7 @@ class Levis(Agent):
                 "agents.make('levis', env)"
             )
 
-    def _work_size(self, space: Space) -> int:
+    def work_size(self, space: Space) -> int:
         return self.mixture.bases.size
 
     def init(self, space: Space) -> _Memory:
@@ -262,4 +271,4 @@ def levis(*, bases: Any, costs: Any, **settings: Any) -> Agent:
     if not (np.isfinite(costs) & (costs >= 0)).all():
         raise ValueError("the costs of levis must be finite and at least 0")
     mixture = Mixture(jnp.asarray(bases[..., :-1], float), jnp.asarray(costs, float))
-    return Levis._checked(settings | {"mixture": mixture}).replace()
+    return Levis.from_settings(settings | {"mixture": mixture}).replace()

@@ -9,7 +9,6 @@ from jax import Array
 
 from jaxssp._core._arguments import integer, positive, real
 from jaxssp._core._loops import replace_in_any_lane
-from jaxssp._core._numerics import Sum
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents import _shared_settings as shared
@@ -17,7 +16,7 @@ from jaxssp.agents._base import Agent, Transition
 from jaxssp.agents._layered import LayeredLearner
 from jaxssp.agents._reduction import HorizonRule, Interval, checked_horizon, needed
 from jaxssp.agents._settings import probability, setting, takes, word
-from jaxssp.agents.blocks import Fit, Layers, Ridge, backward, newton, value_iteration
+from jaxssp.agents.blocks import Fit, Layers, Ridge, Sum, backward, newton, value_iteration
 from jaxssp.envs._spaces import Space
 
 
@@ -62,7 +61,7 @@ class LsviUcb(LayeredLearner, shared.Storage):
     delta: float = setting(0.05, probability, "δ, the failure probability of the theoretical β.")
 
     def init(self, space: Space, capacity: int) -> _Memory:
-        data = self._empty_sums(space)
+        data = self.empty_sums(space)
         fit = data.blank_fit(space)
         layers = Layers.empty(capacity, len(fit.constant(0.0)))
         fallbacks = jnp.int32(0) if self.planner == "fixed-point" else None
@@ -128,8 +127,8 @@ def lsvi_ucb(**settings: Any) -> Agent:
     >>> lsvi_ucb(b_star=3.0, t_star=6.0, num_episodes=1000).horizon
     200
     """
-    learner = LsviUcb._checked(settings)
-    return HorizonRule._checked(settings).applied(learner, learner.b_star, "lsvi-ucb")
+    learner = LsviUcb.from_settings(settings)
+    return HorizonRule.from_settings(settings).applied(learner, learner.b_star, "lsvi-ucb")
 
 
 def lsvi_ucb_gap(

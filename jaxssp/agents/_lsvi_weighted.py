@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._arguments import positive, real
-from jaxssp._core._numerics import Sum
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree
 from jaxssp.agents import _shared_settings as shared
@@ -16,7 +15,7 @@ from jaxssp.agents._base import Agent, Transition
 from jaxssp.agents._layered import LayeredLearner
 from jaxssp.agents._reduction import HorizonRule, Interval
 from jaxssp.agents._settings import setting, takes
-from jaxssp.agents.blocks import Fit, Layers, Ridge, backward, inverse_variance
+from jaxssp.agents.blocks import Fit, Layers, Ridge, Sum, backward, inverse_variance
 from jaxssp.envs._spaces import Space
 
 
@@ -62,7 +61,7 @@ class LsviWeighted(LayeredLearner, shared.Storage):
         return jnp.where(self.b_star > 0, self.b_star, 1.0)
 
     def init(self, space: Space, capacity: int) -> _Memory:
-        data = self._empty_sums(space)
+        data = self.empty_sums(space)
         fit = data.blank_fit(space)
         layers = Layers.empty(capacity, len(fit.constant(0.0)))
         moments = jnp.zeros((2, space.dim))
@@ -109,5 +108,5 @@ def lsvi_weighted(**settings: Any) -> Agent:
     >>> lsvi_weighted(b_star=3.0, t_star=6.0, num_episodes=1000).horizon
     200
     """
-    learner = LsviWeighted._checked(settings)
-    return HorizonRule._checked(settings).applied(learner, learner.b_star, "lsvi-weighted")
+    learner = LsviWeighted.from_settings(settings)
+    return HorizonRule.from_settings(settings).applied(learner, learner.b_star, "lsvi-weighted")

@@ -10,14 +10,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxssp._core._arguments import format_count, integer, positive, real
-from jaxssp._core._loops import iterate, once, varying
-from jaxssp._core._numerics import Sum, fold, least_index, matmul, small_matmul
+from jaxssp._core._loops import varying
+from jaxssp._core._numerics import small_matmul
 from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._status import Status, first_failure
-from jaxssp._core._tree import Scalar, pytree, select, static
+from jaxssp._core._status import Status
+from jaxssp._core._tree import Scalar, pytree, static
 from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition, require_finite
-from jaxssp.agents._rules import Rule
 from jaxssp.agents._settings import (
     optional,
     probability,
@@ -25,8 +24,21 @@ from jaxssp.agents._settings import (
     takes,
     word,
 )
-from jaxssp.agents._weight_rules import Linear
-from jaxssp.agents.blocks import Backup, Fit, Ridge
+from jaxssp.agents.blocks import (
+    Backup,
+    Fit,
+    LinearRule,
+    Ridge,
+    Rule,
+    Sum,
+    first_failure,
+    fold,
+    iterate,
+    least_index,
+    matmul,
+    once,
+    select,
+)
 from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
@@ -103,7 +115,7 @@ class Oafp(Agent, shared.Storage):
         return 4 if self.solver == "grid" else 64
 
     def init(self, space: Space) -> _Memory:
-        data = self._empty_sums(space)
+        data = self.empty_sums(space)
         if self.solver == "grid":
             space, points = require_finite(space, "oafp's grid solver"), self.grid_side**space.dim
             is_small = space.dim <= 3 and points <= MAX_GRID
@@ -161,12 +173,12 @@ class Oafp(Agent, shared.Storage):
     def act(self, space: Space, memory: _Memory, key: Array, state: State) -> Array:
         return least_index(self.q_values(space, memory, state), space.action_mask(state))
 
-    def _rule(self, space: Space, memory: _Memory, bonus: bool) -> Rule:
+    def frozen_rule(self, space: Space, memory: _Memory, bonus: bool) -> Rule:
         if self.solver == "grid" or isinstance(space.structure, OneHot):
-            return super()._rule(space, memory, bonus)
-        memory = self._planned(space, memory)
+            return super().frozen_rule(space, memory, bonus)
+        memory = self.planned(space, memory)
         weights = jnp.where(memory.point.is_zero, 0, memory.point.parameters)
-        return Linear.of_fit(memory.fit, weights, [0, memory.alpha, 0] if bonus else None)
+        return LinearRule.of_fit(memory.fit, weights, [0, memory.alpha, 0] if bonus else None)
 
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         novelty = memory.novelty.add(memory.fit.novelty(space, step), step.valid)
@@ -271,4 +283,4 @@ def oafp(**settings: Any) -> Agent:
     A plan finds w with ‖Gw − w‖_Λ ≤ α, at each goal and before det Λ can more than double. Here
     α = (B* + 1) κ_t √ln(t (B* + 1) max(κ_t, 1) / δ), and the 1 is one unit of `cost_scale`.
     """
-    return Oafp._checked(settings)
+    return Oafp.from_settings(settings)

@@ -59,7 +59,7 @@ class Layout:
         }[self.kind]
 
 
-class View(NamedTuple):
+class Position(NamedTuple):
     """One state, as a policy numbers it and its actions."""
 
     space: Space
@@ -134,13 +134,13 @@ class Origin:
             return None
         return None if kind == "copies" and has_one_order(self.labels, space._labels) else order
 
-    def view(self, space: Space, state: State) -> View:
+    def position(self, space: Space, state: State) -> Position:
         own_space, mask = self.space_for(space), space.action_mask(state)
         if (order := self.reordering(space)) is None:
-            return View(space, state, mask, None)
+            return Position(space, state, mask, None)
         row, slots = (jnp.asarray(each)[state] for each in order)
         state = row if self.layout.is_by_state else state
-        return View(own_space, state, mask[slots] & (slots >= 0), slots)
+        return Position(own_space, state, mask[slots] & (slots >= 0), slots)
 
     def differing(self, space: Space) -> Array:
         """[] At how many of the stored states the features differ. Rounding does not count."""

@@ -6,13 +6,12 @@ import os
 from typing import Any
 
 from jaxssp._core._archive import NewerFormat, read_arrays, user_path
-from jaxssp.agents._base import Agent
-from jaxssp.agents._frozen import Frozen
+from jaxssp.agents._base import Agent, Frozen
 from jaxssp.agents._origin import Origin
-from jaxssp.agents._rules import FORMAT_VERSION, Rule, Table, Whole
-from jaxssp.agents._weight_rules import ByIndex, Linear
+from jaxssp.agents._rules import FORMAT_VERSION, MemoryRule
+from jaxssp.agents.blocks import LinearRule, Rule, SparseRule, TableRule
 
-_RULES: list[type[Rule]] = [Table, Linear, ByIndex, Whole]
+_RULES: list[type[Rule]] = [TableRule, LinearRule, SparseRule, MemoryRule]
 
 
 def policy_of(header: dict[str, Any], arrays: dict[str, Any]) -> Frozen:
@@ -47,7 +46,7 @@ def load_policy(path: str | os.PathLike[str], agent: Agent | None = None) -> Fro
         ) from None
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from None
-    if not isinstance(policy.rule, Whole):
+    if not isinstance(policy.rule, MemoryRule):
         return policy
     if not isinstance(agent, Agent):
         raise ValueError(f"{path} holds the memory of {policy.name}: pass that agent as agent=")

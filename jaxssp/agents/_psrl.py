@@ -8,9 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._arguments import choice, integer, positive
-from jaxssp._core._linalg import solve
-from jaxssp._core._loops import iterate, once
-from jaxssp._core._numerics import least_index, matmul
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree, static
@@ -20,7 +17,7 @@ from jaxssp.agents._settings import (
     setting,
     takes,
 )
-from jaxssp.agents.blocks import Counts
+from jaxssp.agents.blocks import Counts, iterate, least_index, matmul, once, solve
 from jaxssp.envs._spaces import Space, State
 
 MAX_COUNTS = 2**22
@@ -171,4 +168,4 @@ def psrl(*, confidence: shared.Confidence = "practical", **settings: Any) -> Age
         confidence: Both settings are the same algorithm, since it has no bonus to shrink.
     """
     choice("confidence", confidence, ("practical", "theory"))
-    return Psrl._checked(settings)
+    return Psrl.from_settings(settings)

@@ -14,11 +14,11 @@ from jax import Array
 
 from jaxssp._core._arguments import integer, positive, real
 from jaxssp._core._identity import has_own_code
-from jaxssp._core._status import Status, first_failure
+from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree, static
 from jaxssp.agents._base import Agent, Memory, Transition
-from jaxssp.agents._rules import Rule
 from jaxssp.agents._settings import Configured, refuse_stale, setting
+from jaxssp.agents.blocks import Rule, first_failure
 from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
@@ -62,7 +62,7 @@ class Learner(Configured, abc.ABC):
     def observe(self, space: Space, memory: Memory, step: Transition) -> tuple[Memory, Array]:
         """Record a step, and say whether the next interval needs a new plan."""
 
-    def _rule(self, memory: Memory, steps_left: Array, bonus: bool) -> Rule | None:
+    def frozen_rule(self, memory: Memory, steps_left: Array, bonus: bool) -> Rule | None:
         """The policy of one layer, if the learner has a small form of it."""
         return None
 
@@ -137,14 +137,16 @@ class FiniteHorizon(Agent):
     def q_values(self, space: Space, memory: _Clock, state: State) -> Array:
         return self.learner.q_values(space, memory.learner, state, self._steps_left(memory))
 
-    def _rule(self, space: Space, memory: _Clock, bonus: bool) -> Rule:
+    def frozen_rule(self, space: Space, memory: _Clock, bonus: bool) -> Rule:
         """That of the first layer."""
-        planned = self._planned(space, memory)
+        planned = self.planned(space, memory)
         if not isinstance(space.structure, OneHot):
-            rule = self.learner._rule(planned.learner, self._steps_left(planned), bonus)
+            rule = self.learner.frozen_rule(planned.learner, self._steps_left(planned), bonus)
             if rule is not None:
                 return rule
-        return super()._rule(space, memory if isinstance(space, FiniteSpace) else planned, bonus)
+        return super().frozen_rule(
+            space, memory if isinstance(space, FiniteSpace) else planned, bonus
+        )
 
     def _steps_left(self, memory: _Clock) -> Array:
         return jnp.asarray(self.horizon, jnp.int32) - memory.layer

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxssp._core._numerics import least_index
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, static
 from jaxssp.agents._base import Agent, Memory, Transition, listed, uniform_action
+from jaxssp.agents.blocks import least_index
 from jaxssp.envs._base import Env, Reference
 from jaxssp.envs._spaces import Space, State
 
@@ -53,7 +53,7 @@ class _Optimal(Memoryless):
         gaps = jax.vmap(lambda action: self.reference.gap(space, state, action))(actions)
         return jnp.where(mask[best], best, least_index(gaps, mask))
 
-    def _require_suited(self, env: Env) -> None:
+    def require_suited(self, env: Env) -> None:
         if env.reference is None:  # Nothing says what is optimal there.
             return
         own, structure = jax.tree.flatten(self.reference)

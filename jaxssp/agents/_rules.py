@@ -51,7 +51,7 @@ class Rule(abc.ABC):
 
 @pytree
 @usual_promotion
-class Table(Rule):
+class TableRule(Rule):
     """The choice in each state of a finite problem."""
 
     choices: Array  # [S] actions, or [S, A] probabilities.
@@ -83,7 +83,7 @@ class Table(Rule):
 
 
 @pytree
-class Whole(Rule):
+class MemoryRule(Rule):
     """An agent of which nothing more is known, acting on a memory that never changes."""
 
     agent: Any  # None if it came from a file, which holds no code.
@@ -92,13 +92,13 @@ class Whole(Rule):
     kind: ClassVar[str] = "memory"
 
     def q_values(self, space: Space, state: State, mask: Array) -> Array:
-        return self.agent.q_values(space, self.agent._own(space, self.memory), state)
+        return self.agent.q_values(space, self.agent.opened(space, self.memory), state)
 
     def misfit(self, space: Space) -> str | None:
         return "an agent of your own: pass it to load_policy" if self.agent is None else None
 
     def choice(self, space: Space, key: Array, state: State, mask: Array) -> Array:
-        return self.agent.act(space, self.agent._own(space, self.memory), key, state)
+        return self.agent.act(space, self.agent.opened(space, self.memory), key, state)
 
     def is_finite(self, space: Space, state: State, mask: Array) -> Array:
         return jnp.bool_(True)
@@ -110,5 +110,5 @@ class Whole(Rule):
     def of(cls, arrays: dict[str, Any]) -> Self:
         return cls(None, Stored({name.removeprefix("memory"): x for name, x in arrays.items()}))
 
-    def with_agent(self, agent: Any) -> "Whole":
+    def with_agent(self, agent: Any) -> "MemoryRule":
         return dataclasses.replace(self, agent=agent)

@@ -106,7 +106,7 @@ class Configured:
     """A frozen dataclass of settings, some of which may sit in nested ones."""
 
     @classmethod
-    def _checked(cls, settings: Mapping[str, Any]) -> Self:
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
         """An instance, from those of a caller's arguments that are its fields."""
         fields = {}
         for field in _declared(cls):

@@ -67,6 +67,6 @@ class Storage:
         static=True,
     )
 
-    def _empty_sums(self, space: Space) -> Ridge:
+    def empty_sums(self, space: Space) -> Ridge:
         names = (field.name for field in dataclasses.fields(Storage))
         return ridge(space, **{name: getattr(self, name) for name in names})

@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 
 from jaxssp._core._arguments import integer, real
-from jaxssp._core._numerics import fold, least_index, or_one
+from jaxssp._core._numerics import or_one
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status
-from jaxssp._core._tree import Scalar, pytree, select
+from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents._base import (
     Agent,
     Memory,
@@ -24,8 +24,15 @@ from jaxssp.agents._base import (
     sometimes_random,
 )
 from jaxssp.agents._settings import setting, takes
-from jaxssp.agents._weight_rules import ByIndex, Linear
-from jaxssp.agents.blocks import SparseWeights, once
+from jaxssp.agents.blocks import (
+    LinearRule,
+    SparseRule,
+    SparseWeights,
+    fold,
+    least_index,
+    once,
+    select,
+)
 from jaxssp.envs._spaces import Space, State
 
 _share = functools.partial(real, high=1)
@@ -130,7 +137,7 @@ class TemporalDifference(Agent):
             _require_whole_traces(after["trace_decay"], after["trace_steps"])
         return {}
 
-    def _work_size(self, space: Space) -> int:
+    def work_size(self, space: Space) -> int:
         active = space.structure.active
         return space.dim if active is None else self.trace_steps * active
 
@@ -162,10 +169,12 @@ class TemporalDifference(Agent):
         """The greedy action in each of `states`; by default, in all of a finite problem's."""
         return greedy_policy(self, space, memory, states)
 
-    def _rule(self, space: Space, memory: _Memory, bonus: bool) -> Linear | ByIndex:
+    def frozen_rule(self, space: Space, memory: _Memory, bonus: bool) -> LinearRule | SparseRule:
         weights = memory.values.weights
         return (
-            ByIndex.of_weights(weights) if isinstance(weights, SparseWeights) else Linear(weights)
+            SparseRule.of_weights(weights)
+            if isinstance(weights, SparseWeights)
+            else LinearRule(weights)
         )
 
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
@@ -205,7 +214,7 @@ def _require_whole_traces(decay: Scalar, steps: int) -> None:
 
 
 def _built(settings: dict[str, Any], **fields: Any) -> Agent:
-    agent = TemporalDifference._checked(settings | fields)
+    agent = TemporalDifference.from_settings(settings | fields)
     _require_whole_traces(agent.trace_decay, agent.trace_steps)
     return agent
 

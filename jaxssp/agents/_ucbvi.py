@@ -8,9 +8,8 @@ from jax import Array
 
 from jaxssp._core._arguments import positive, real
 from jaxssp._core._loops import varying
-from jaxssp._core._numerics import least_index
 from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._status import Status, first_failure
+from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition, require_finite
@@ -22,7 +21,7 @@ from jaxssp.agents._settings import (
     takes,
     word,
 )
-from jaxssp.agents.blocks import Counts, Layers, backward
+from jaxssp.agents.blocks import Counts, Layers, backward, first_failure, least_index
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
 
@@ -128,5 +127,7 @@ def ucbvi(*, b_star: float, cost_scale: float = 1.0, **settings: Any) -> Agent:
         cost_scale: The unit of cost: the largest cost.
     """
     b_star = real("b_star", b_star)
-    learner = Ucbvi._checked(settings | {"bound": max(b_star, positive("cost_scale", cost_scale))})
-    return HorizonRule._checked(settings).applied(learner, b_star, "ucbvi")
+    learner = Ucbvi.from_settings(
+        settings | {"bound": max(b_star, positive("cost_scale", cost_scale))}
+    )
+    return HorizonRule.from_settings(settings).applied(learner, b_star, "ucbvi")

@@ -34,7 +34,7 @@ _PROBLEM_KEYS = 2**31 + 1  # Folded into the root key; no seed has this number.
 
 
 @dataclasses.dataclass(frozen=True)
-class Variant:
+class Choice:
     """One problem or agent, with one value for each option."""
 
     source: Any  # A name, a path, an Env, or a function that builds an agent.
@@ -49,8 +49,8 @@ class Recipe:
     """How to compute one cell."""
 
     cell: Cell
-    problem: Variant
-    agent: Variant
+    problem: Choice
+    agent: Choice
     seed: int
     job: Job  # With a problem for each seed, this is seed 0's.
     hashes: dict[str, str] = dataclasses.field(default_factory=dict)  # From `identified`.
@@ -139,13 +139,13 @@ def blaming(place: str) -> Iterator[None]:
         raise ValueError(f"{place}: {error}") from error
 
 
-def choices(kind: str, entries: Sequence[Any]) -> list[Variant]:
+def choices(kind: str, entries: Sequence[Any]) -> list[Choice]:
     """Every combination of every entry's options. A list of values is a grid."""
     if isinstance(entries, str | Mapping) or not isinstance(entries, Sequence) or not entries:
         raise ValueError(
             f"{kind} must be a list of at least one entry; in a file, write [[{kind}]]"
         )
-    found: list[Variant] = []
+    found: list[Choice] = []
     for number, entry in enumerate(entries, start=1):
         with blaming(f"{kind} entry {number}"):
             options = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
@@ -169,7 +169,7 @@ def choices(kind: str, entries: Sequence[Any]) -> list[Variant]:
             for values in itertools.product(*grids.values()):
                 chosen = dict(zip(grids, values, strict=True))
                 features = labelled.get(chosen["features"]) if labelled else None
-                found.append(Variant(source, label, chosen, per_seed, features))
+                found.append(Choice(source, label, chosen, per_seed, features))
     return found
 
 
@@ -204,7 +204,7 @@ def _values(name: str, value: Any) -> list[Any]:
     return values
 
 
-def _problem(choice: Variant, seed: int, index: int) -> envs.Env:
+def _problem(choice: Choice, seed: int, index: int) -> envs.Env:
     options = dict(choice.options)
     if choice.own_features is not None:
         options["features"] = choice.own_features
@@ -223,7 +223,7 @@ def _problem(choice: Variant, seed: int, index: int) -> envs.Env:
     return envs.make(str(choice.source), **options)
 
 
-def _sizes(choice: Variant, env: envs.Env) -> dict[str, Any]:
+def _sizes(choice: Choice, env: envs.Env) -> dict[str, Any]:
     """What a label must add to the options, to show how many features a name stands for."""
     name = choice.options.get("features")
     if choice.own_features is not None or name not in KINDS or env.box is None:
@@ -235,14 +235,14 @@ def _sizes(choice: Variant, env: envs.Env) -> dict[str, Any]:
     return {size: value for size, value in left_out if size not in sizes} | {"d": env.dim}
 
 
-def _agent(choice: Variant, env: envs.Env, episodes: int) -> agents.Agent:
+def _agent(choice: Choice, env: envs.Env, episodes: int) -> agents.Agent:
     if callable(choice.source):
         return choice.source(env, episodes, **choice.options)
     return agents.make(choice.source, env, **{"num_episodes": episodes, **choice.options})
 
 
 def recipes(
-    problems: list[Variant], learners: list[Variant], seed: int, episodes: int, **run: Any
+    problems: list[Choice], learners: list[Choice], seed: int, episodes: int, **run: Any
 ) -> list[Recipe]:
     """Build and check every cell. `run` holds `max_steps` and `record`."""
     if len(problems) * len(learners) > MAX_CELLS:
@@ -291,7 +291,7 @@ def identified(recipes: list[Recipe]) -> list[Recipe]:
     return found
 
 
-def _one_capacity(learners: list[Variant], built: list[agents.Agent]) -> list[agents.Agent]:
+def _one_capacity(learners: list[Choice], built: list[agents.Agent]) -> list[agents.Agent]:
     """Give all the settings of an agent one static capacity, so that they share a program."""
     capacities = [agent.settings().get("max_horizon") for agent in built]
     largest: dict[str, int] = {}

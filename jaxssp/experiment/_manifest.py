@@ -17,7 +17,7 @@ NAME = "experiment.json"
 FORMAT_VERSION = 4
 _NOT_IN_KEY = re.compile(
     "|".join([*MAY_DIFFER, *PROGRAMS, "engine", "tile_width", "env", "env_.*", "problem_words"])
-    + "|hash_(version|libraries|unknown)"
+    + "|(seed_0_)?method|hash_(version|libraries|unknown)"
 )
 
 

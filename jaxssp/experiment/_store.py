@@ -185,7 +185,11 @@ class Store:
                 run, held, result = piece.where(np.isin(piece.seeds, seeds))
                 same = (result.steps == steps[held]) & (result.plans == plans[held])
                 # Files may differ in their curves and diagnostics, so these are left out.
-                bare: Any = dict.fromkeys(vars(result)) | {"state": result.state, "episodes": 0}
+                bare: Any = dict.fromkeys(vars(result)) | {
+                    "state": result.state,
+                    "episodes": 0,
+                    "diagnostics": {},
+                }
                 pieces.append(_Piece(run, held, Result(**bare)).where(same))
         found = _gathered(pieces, seeds)
         return None if found is None else found.state

@@ -119,7 +119,7 @@ def values(
     else:
         memory = _memory(agent, result)
         with tracing_as(object() if has_own_code((agent, env.space)) else None):
-            q_values = jax.jit(Agent._fresh_q_values)(agent, env.space, memory, image.states)
+            q_values = jax.jit(Agent.fresh_q_values)(agent, env.space, memory, image.states)
         title, numbers = "learned value", np.maximum(np.min(q_values, axis=1), 0)
     ax = _draw_background(image, ax, title)
     _paint(image, ax, numbers)

@@ -48,7 +48,7 @@ def test_each_agent_freezes_to_its_own_policy_and_survives_a_file(env, name, tmp
     policy = reloaded(agent.frozen(env.space, memory, bonus=True), tmp_path)
     assert_same(policy.policy(env.space, None), agent.policy(env.space, memory))
     if name not in ("psrl", "uniform", "optimal"):
-        expected = agent._fresh_q_values(env.space, memory, None)
+        expected = agent.fresh_q_values(env.space, memory, None)
         np.testing.assert_allclose(q_table(policy, env, jnp.arange(6)), expected, atol=1e-5)
 
 
@@ -72,7 +72,7 @@ def test_every_form_of_features_keeps_its_q_values(x64, build, name, kind, tmp_p
     for bonus in True, False:
         policy = reloaded(agent.frozen(env.space, memory, bonus=bonus), tmp_path)
         planner = agent if bonus or name == "sarsa" else agent.replace(bonus_scale=0)
-        gaps = q_table(policy, env, states) - planner._fresh_q_values(env.space, memory, states)
+        gaps = q_table(policy, env, states) - planner.fresh_q_values(env.space, memory, states)
         # Without its bonus, a policy also leaves out the surcharge, which all actions share.
         np.testing.assert_allclose(gaps if bonus else gaps - gaps[0, 0], 0, atol=1e-8)
         assert policy.rule.kind == kind

@@ -156,7 +156,7 @@ def test_it_leaves_a_free_loop():
 @pytest.mark.filterwarnings("ignore:.*seeds failed")
 @pytest.mark.slow
 def test_the_car_learns_to_reach_the_flag():
-    result = jaxssp.sweep(envs.mountain_car(), AGENT, 1, 100, record=5, max_steps=40_000)
+    result = jaxssp.sweep(envs.mountain_car(side=6), AGENT, 1, 100, record=5, max_steps=40_000)
     assert (result.cost[0, -1] - result.cost[0, -2]) / 20 < 165
 
 
@@ -202,3 +202,18 @@ def test_the_published_agents_can_merge_too(name):
     result = jaxssp.sweep(env, agent, 2, 300, record=3)
     first, second, third = result.pseudo_regret.mean(0)
     assert third - second < 0.8 * first and (result.diagnostics["anchors"] <= 256).all()
+
+
+@pytest.mark.parametrize(
+    "features, options, method",
+    [
+        ("tiles", {}, "replay"),
+        ("tiles", {"planner": "backups"}, "least-squares"),
+        ("radial", {}, "least-squares"),
+    ],
+)
+def test_a_result_says_which_of_the_two_agents_ran(features, options, method):
+    env, agent = envs.puddle_world(features, 2), agents.lsvi_adaptive(**options)
+    result = jax.eval_shape(lambda key: jaxssp.run(env, agent, key, 1), jax.random.key(0))
+    assert result.settings["method"] == method
+    assert ("unsettled_plans" in result.diagnostics) == (method == "least-squares")

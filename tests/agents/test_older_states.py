@@ -1,7 +1,6 @@
 """States that release 0.2.0 stored act as they did there, and go on."""
 
 import json
-import warnings
 from pathlib import Path
 
 import jax
@@ -40,12 +39,13 @@ def test_a_stored_state_gives_its_policy_and_goes_on(name):
     env, agent, result = loaded(name)
     memory = result.take(1).agent_state
     policy = jax.jit(lambda: agent.policy(env.space, memory, some_states(env)))()
-    with warnings.catch_warnings(record=True, action="always") as said:
-        longer = jaxssp.sweep(env, agent, 2, 18, record=3, resume=result, progress=False)
+    assert policy.shape == some_states(env).shape
+    options = {"record": 3, "resume": result, "assume_unchanged": True}
+    if revision_of(agent) not in (1, None):
+        with pytest.raises(ValueError, match="is of revision 1"):
+            jaxssp.sweep(env, agent, 2, 18, **options)
+        return
+    longer = jaxssp.sweep(env, agent, 2, 18, **options)
     np.testing.assert_array_equal(longer.cost[:, :2], result.cost)
-    assert not longer.status.any() and policy.shape == some_states(env).shape
-    if revision_of(agent) in (1, None):
-        assert policy.tolist() == FACTS[name]["policy"]
-        np.testing.assert_allclose(longer.cost[:, -1], FACTS[name]["longer"], rtol=1e-5)
-    else:
-        assert any("is of revision 1" in str(warning.message) for warning in said)
+    assert policy.tolist() == FACTS[name]["policy"]
+    np.testing.assert_allclose(longer.cost[:, -1], FACTS[name]["longer"], rtol=1e-5)

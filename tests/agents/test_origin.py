@@ -138,20 +138,34 @@ def test_each_policy_of_a_stack_knows_its_own_problem(table, kind):
 def test_every_method_of_every_agent_respects_the_mask(name):
     env = suited(name, envs.random_mdp(0, 4, 3))
     agent = agents.make(name, env, 10)
-    memory = jaxssp.run(env, agent, KEY, 10, record=1).agent_state
-    frozen, states = agent.frozen(env.space, memory), jnp.arange(env.num_states)
-    chosen = jax.vmap(lambda state: agent.act(env.space, memory, KEY, state))(states)
-    mask = np.arange(env.num_actions) != np.asarray(chosen)[:, None]
-    space = dataclasses.replace(env.space, mask=jnp.asarray(mask))
-    has_values = name not in ("psrl", "uniform", "optimal")
-    for each, own in [(agent, memory), (frozen, None)][: 1 + has_values]:
-        acted = jax.vmap(lambda s, each=each, own=own: each.act(space, own, KEY, s))(states)
-        policy = np.asarray(each.policy(space, own))
-        driven = jaxssp.Driver(each, space, memory=own).act(1)
-        assert mask[states, acted].all() and mask[1, driven]
+    states, has_values = jnp.arange(env.num_states), name not in ("psrl", "uniform", "optimal")
+
+    @jax.jit
+    def without_its_choices(agent, space):
+        memory = agent.plan(space, agent.init(space), KEY, states[0])
+        chosen = jax.vmap(lambda state: agent.act(space, memory, KEY, state))(states)
+        fewer = dataclasses.replace(space, mask=jnp.arange(env.num_actions) != chosen[:, None])
+
+        def ask(each, own):
+            acted = jax.vmap(lambda state: each.act(fewer, own, KEY, state))(states)
+            q_values = each.q_values(fewer, own, 1) if has_values else None
+            return acted, each.policy(fewer, own), q_values
+
+        frozen = [ask(agent.frozen(space, memory), None)] if has_values else []
+        return fewer.mask, [ask(agent, memory), *frozen]
+
+    mask, answers = jax.device_get(without_its_choices(agent, env.space))
+    for acted, policy, q_values in answers:
+        assert mask[states, acted].all() and min(acted) >= 0
         assert mask[states, policy].all() if policy.ndim == 1 else not policy[~mask].any()
-        if has_values:
-            assert_same(np.isposinf(each.q_values(space, own, 1)), ~mask[1])
+        assert q_values is None or (np.isposinf(q_values) == ~mask[1]).all()
+
+
+def test_a_driver_never_gives_a_tables_missing_action(saved):
+    env = envs.from_arrays([[[0, 1], [0, 1], [0, 1]]], [[1, 2, 3]], layout="SAS")
+    space = envs.make_space(3, num_states=1, action_mask=[[False, True, True]])
+    driver = jaxssp.Driver(saved(env, "eb-ssp"), space)
+    assert driver.act(0) == driver.policy() == driver.q_values(0).argmin() > 0
 
 
 def tiles(*arguments, **options):

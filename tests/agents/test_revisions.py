@@ -1,7 +1,7 @@
 """A short run of each agent is pinned, so that its results cannot change under one revision.
 
 If one of these fails after a change that you meant, raise the agent's number in `REVISIONS`, and
-add the figures under the new number. Never edit those of a revision that has been released.
+replace its pins. At least one of them must differ from those of the revision before.
 """
 
 import jax
@@ -13,6 +13,7 @@ from jaxssp.agents._catalog import BUILT_IN, REVISIONS
 
 PROBLEMS = {
     "table": lambda: envs.detour(0, slowness=2),
+    "long": lambda: envs.detour(0, slowness=2),  # Past the 2,000 intervals at which β grows.
     "one-hot": lambda: envs.random_mdp(0, 4),
     "mixture": lambda: envs.random_mixture(0, 6, 3, 3),
     "continuous": lambda: envs.navigation(2),
@@ -23,21 +24,16 @@ PROBLEMS = {
 
 # For an agent, a revision and a problem: the plans, the cost, and the least Q of the last state.
 PINS = {
-    ("lsvi-adaptive", 1, "table"): [35, 59.1144776, 1.22178976],
     ("lsvi-ucb", 1, "table"): [30, 63.5325517, 0.740508168],
     ("lsvi-ucb-gap", 1, "table"): [30, 63.5325517, 0.740508167],
-    ("horizon-free", 1, "table"): [29, 67.9072218, 0.806291139],
     ("oafp", 1, "table"): [38, 66.7202875, 0.63142864],
     ("ucbvi", 1, "table"): [30, 82.1423215, 0.493276073],
     ("eb-ssp", 1, "table"): [70, 65.4539214, 0.238802453],
     ("psrl", 1, "table"): [43, 79.4618073],
     ("uniform", 1, "table"): [1, 82.6684437],
     ("optimal", 1, "table"): [1, 57.2368984],
-    ("lsvi-adaptive", 1, "one-hot"): [57, 56.4164346, 0.783289808],
     ("lsvi-ucb", 1, "one-hot"): [30, 56.7108647, 0.178248243],
-    ("lsvi-adaptive", 1, "continuous"): [30, 19, 0.439107215],
     ("lsvi-ucb", 1, "continuous"): [31, 35.5, 0.309526838],
-    ("horizon-free", 1, "continuous"): [25, 42, 0.262283574],
     ("lsvi-adaptive", 2, "table"): [43, 78.5303237, 1.55972834],
     ("lsvi-adaptive", 2, "one-hot"): [55, 55.6226239, 1.18737808],
     ("lsvi-adaptive", 2, "continuous"): [32, 19.25, 0.389525825],
@@ -46,8 +42,8 @@ PINS = {
     ("lsvi-adaptive", 2, "few bumps"): [214, 1902.25629, 37.7937187],
     ("horizon-free", 2, "table"): [29, 67.9072218, 0.806291139],
     ("horizon-free", 2, "continuous"): [25, 50.25, 0.297176829],
-    ("lsvi-weighted", 1, "table"): [20, 73.4381468, 0.860835082],
     ("lsvi-weighted", 2, "table"): [20, 73.4381468, 0.860835082],
+    ("lsvi-weighted", 2, "long"): [68, 6221.78781, 1.4838083],
     ("levis", 1, "mixture"): [13, 164.987005, 1.43144147],
     ("sarsa", 1, "table"): [1, 65.7028938, 0.882365655],
     ("sarsa", 1, "one-hot"): [1, 56.4920689, 1.49280661],
@@ -58,8 +54,9 @@ PINS = {
 
 def figures(name, problem):
     env = PROBLEMS[problem]()
-    agent = agents.make(name, env, 30)
-    result = jaxssp.run(env, agent, jax.random.key(0), 30, record=1)
+    episodes = 4000 if problem == "long" else 30
+    agent = agents.make(name, env, episodes)
+    result = jaxssp.run(env, agent, jax.random.key(0), episodes, record=1)
     found = [int(result.plans), float(result.cost[-1])]
     if name not in ("psrl", "uniform", "optimal"):
         found.append(
@@ -70,7 +67,7 @@ def figures(name, problem):
 
 def test_each_agent_has_a_revision_that_is_pinned():
     assert REVISIONS.keys() == BUILT_IN.keys()
-    assert set(REVISIONS.items()) <= {(name, revision) for name, revision, _ in PINS}
+    assert set(REVISIONS.items()) == {(name, revision) for name, revision, _ in PINS}
 
 
 @pytest.mark.parametrize(
@@ -78,7 +75,6 @@ def test_each_agent_has_a_revision_that_is_pinned():
     [
         pytest.param(pin, id=str(pin), marks=[] if pin[2] == "table" else pytest.mark.slow)
         for pin in PINS
-        if REVISIONS[pin[0]] == pin[1]
     ],
 )
 def test_a_revisions_results_never_change(x64, pin):

@@ -95,7 +95,9 @@ def test_a_finished_report_opens_whole_and_its_sweep_computes_nothing(name, tmp_
         for field, array in np.load(folder / "cells" / cell.folder / "result.npz").items():
             if field.startswith("diagnostics/"):
                 assert_same(result.diagnostics[field.partition("/")[2]], array)
-            elif field not in ("settings", "format_version"):
+            elif field == "probes/0":
+                assert_same(result.probes, array)
+            elif field not in ("settings", "format_version", "probe_layout"):
                 assert_same(getattr(result, field), array)
     with warnings.catch_warnings(record=True, action="always") as said:
         assert_same(arrays(plan.run(folder)), arrays(report))
@@ -186,16 +188,11 @@ def test_version_2_checkpoints_go_on(tmp_path, played):
     assert not list(folder.rglob("running-*"))
 
 
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*is of revision 1")
-def test_a_version_2_result_goes_on_as_that_of_its_folder_does(env):
-    stored = jaxssp.load_result(STORED / "version-2.npz")
-    agent = agents.make("lsvi-adaptive", env)
-    longer = jaxssp.sweep(env, agent, 2, 40, resume=stored)
-    np.testing.assert_array_equal(longer.cost[:, :20], stored.cost)
-    assert agent.policy(env.space, stored.take(0).agent_state).shape == (6,)
+def test_a_version_2_result_gives_the_policy_that_its_folder_does(env):
     (before,) = load_report(STORED / "version-2").results.values()
-    assert_same(jaxssp.sweep(env, agent, 2, 40, resume=before).cost, longer.cost)
+    results = jaxssp.load_result(STORED / "version-2.npz"), before
+    policy = jax.jit(lambda memory: agents.lsvi_adaptive().policy(env.space, memory))
+    assert_same(*(policy(result.take(0).agent_state) for result in results))
 
 
 @pytest.mark.parametrize("name", ["version-1", "version-2-agents"])
@@ -212,7 +209,9 @@ def test_regret_against_another_optimum_is_neither_reported_nor_added_to(name, e
 
 
 def test_a_result_with_another_optimum_is_not_resumed(env):
-    stored = jaxssp.load_result(STORED / "version-2.npz")
+    (path,) = STORED.glob("version-3/cells/*uniform*/state-*.npz")
+    stored = jaxssp.load_result(path)
+    stored.settings["num_seeds"] = 2
     stored.state.totals.value[:, 1] -= 0.2
     with pytest.raises(ValueError, match="another optimum"):
-        jaxssp.sweep(env, agents.lsvi_adaptive(), 2, 40, resume=stored)
+        jaxssp.sweep(env, agents.uniform(), 2, 40, resume=stored)

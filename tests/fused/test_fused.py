@@ -164,9 +164,14 @@ def test_the_engines_agree_where_newton_steps_fail(x64):
 
 
 def test_the_engines_agree_where_the_recursion_does_not_settle(x64):
+    still_moving = 0
     for seed in range(8):
         env = misspecified(seed)
-        agreed(env, make(env, regularizer=0.01, bonus_scale=0.3, horizon=40), max_steps=300)
+        agent = make(env, regularizer=0.01, bonus_scale=0.3, horizon=40)
+        layers = agreed(env, agent, max_steps=300).agent_state.learner.layers
+        changes = np.abs(layers.table[:, 39] - layers.table[:, 38]).max(axis=1)
+        still_moving += np.sum((layers.depth == 40) & (changes > 1e-3))
+    assert still_moving
 
 
 @pytest.mark.slow

@@ -41,7 +41,7 @@ def debugging():
 @pytest.mark.slow
 def test_every_agent_traces(problem):
     with debugging():
-        env = envs.make(problem, cost_noise="uniform")
+        env = envs.make(problem, cost_noise="uniform", **{"side": 6} if "car" in problem else {})
         state = env.step(KEY, env.reset(KEY), 1)[0]
         assert env.features(state).shape == (env.num_actions, env.dim)
         names = ["lsvi-adaptive", "horizon-free"]

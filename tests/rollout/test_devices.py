@@ -45,7 +45,7 @@ others = [(name, {}) for name in agents._catalog.BUILT_IN] + [
     ("oafp", {"solver": "grid"}),
     ("horizon-free", {"solver": "grid"}),
 ]
-car = envs.mountain_car()
+car = envs.mountain_car(side=6)
 assert mapped(lambda key: jaxssp.run(car, agents.uniform(), key, 1).cost).eval_shape(on(auto)).shape
 for name, options in others:  # A carry of the wrong type fails as it is traced.
     assert mapped(costs(name, **options)).eval_shape(on(auto)).shape == (4, 10)

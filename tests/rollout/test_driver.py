@@ -151,7 +151,7 @@ def test_a_simulator_may_write_over_its_state():
 
 def test_a_state_of_another_shape_is_refused():
     plain = jaxssp.Driver(Scribe(), envs.make_space(1, state=np.zeros(2)))
-    car = jaxssp.Driver(Scribe(), envs.mountain_car())
+    car = jaxssp.Driver(Scribe(), envs.mountain_car(side=6))
     for call, message in [
         (lambda: plain.act([1, 2, 3]), r"shape \[3\].* the space has \[2\]"),
         (lambda: plain.act({"x": 1}), "features refuse"),

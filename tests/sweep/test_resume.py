@@ -93,26 +93,15 @@ def test_a_key_in_an_agents_memory_is_saved(env, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_state_of_an_older_revision_gives_its_policy_and_goes_on(env, tmp_path, monkeypatch):
+def test_a_state_of_an_older_revision_gives_its_policy_but_never_goes_on(
+    env, tmp_path, monkeypatch
+):
     agent = agents.lsvi_adaptive()
     first = through_a_file(jaxssp.sweep(env, agent, 4, 50, keep_state=True), tmp_path)
-    policy, revision = (
-        agent.policy(env.space, first.take(0).agent_state),
-        first.settings["revision"],
-    )
-    monkeypatch.setitem(REVISIONS, "lsvi-adaptive", revision + 1)
-    changed = agent.replace(noise_factor=0.6)  # A revision may have other defaults.
+    policy = agent.policy(env.space, first.take(0).agent_state)
+    monkeypatch.setitem(REVISIONS, "lsvi-adaptive", 99)
     assert_same(agent.policy(env.space, first.take(0).agent_state), policy)
-    with pytest.warns(UserWarning, match=f"of revision {revision} of lsvi-adaptive"):
-        second = jaxssp.sweep(env, changed, 4, 60, resume=first)
-    assert_same(second.cost[:, :50], first.cost)
-    third = jaxssp.sweep(env, changed, 4, 70, resume=second)
-    assert (third.settings["first_revision"], third.settings["revision"]) == (
-        revision,
-        revision + 1,
-    )
-    with pytest.raises(ValueError, match="another problem"):
-        jaxssp.sweep(envs.detour(1), agent, 4, 60, resume=first)
-    monkeypatch.undo()
-    with pytest.raises(ValueError, match=f"revision = {revision + 1}, not {revision}"):
-        jaxssp.sweep(env, changed, 4, 80, resume=third)
+    with pytest.raises(ValueError, match=r"of revision \d of its agent, which is now at 99"):
+        jaxssp.sweep(env, agent, 4, 60, resume=first)
+    with pytest.raises(ValueError, match="now at 99"):
+        jaxssp.run(env, agent, jax.random.key(0), 1, state=first.take(0).state)

@@ -10,12 +10,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._arguments import format_count, integer, positive, real
-from jaxssp._core._loops import once, varying, while_any_lane
-from jaxssp._core._numerics import Sum, fold, least_index
+from jaxssp._core._loops import varying, while_any_lane
 from jaxssp._core._pages import GROWING_CAPACITY
 from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._status import Status, first_failure
-from jaxssp._core._tree import Scalar, pytree, select, static
+from jaxssp._core._status import Status
+from jaxssp._core._tree import Scalar, pytree, static
 from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition
 from jaxssp.agents._horizon_free._confidence_set import ConfidenceSet, information, num_directions
@@ -35,8 +34,16 @@ from jaxssp.agents._settings import (
     takes,
     word,
 )
-from jaxssp.agents._weight_rules import Linear
-from jaxssp.agents.blocks import Counts
+from jaxssp.agents.blocks import (
+    Counts,
+    LinearRule,
+    Sum,
+    first_failure,
+    fold,
+    least_index,
+    once,
+    select,
+)
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
 MAX_NET = 2**24
@@ -193,7 +200,7 @@ class HorizonFree(Agent):
             return False
         return space.mask.size * (space.num_states + 1) <= self.max_counts
 
-    def _cpu_lanes(self, space: Space) -> int:
+    def cpu_lanes(self, space: Space) -> int:
         """One seed's samples keep a core busy, and seeds would only wait for each other's plans."""
         return self.max_cpu_lanes if self._keeps_counts(space) else 1
 
@@ -302,9 +309,9 @@ class HorizonFree(Agent):
     def act(self, space: Space, memory: _Memory, key: Array, state: State) -> Array:
         return least_index(self._unit_q_values(space, memory, state), space.action_mask(state))
 
-    def _rule(self, space: Space, memory: _Memory, bonus: bool) -> Linear:
+    def frozen_rule(self, space: Space, memory: _Memory, bonus: bool) -> LinearRule:
         """That of the plan in force, since a fresh one would be for a single state."""
-        return Linear(self.cost_scale * memory.weights)
+        return LinearRule(self.cost_scale * memory.weights)
 
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         phi = space.features(step.state)[step.action]
@@ -385,7 +392,7 @@ def horizon_free(
         c_min: The least cost, for the theoretical ι.
         num_episodes: K, for the theoretical ι.
     """
-    agent = HorizonFree._checked(settings)
+    agent = HorizonFree.from_settings(settings)
     if agent.confidence == "practical" or agent.iota is not None:
         return agent
     if not c_min or num_episodes is None:

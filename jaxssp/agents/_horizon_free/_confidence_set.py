@@ -17,9 +17,9 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._core._linalg import eigh
-from jaxssp._core._numerics import fold, small_matmul
+from jaxssp._core._numerics import small_matmul
 from jaxssp._core._tree import Scalar, pytree
+from jaxssp.agents.blocks import eigh, fold
 
 _DIRECTION_SCALES = (1.0, 4.0, 16.0)
 
@@ -68,7 +68,7 @@ def clipped_values(q_values: Array, bound: Array) -> tuple[Array, Array]:
 
 
 @pytree
-class Evaluation:
+class Constraints:
     """The constraints at n points."""
 
     total: Array  # [n, directions] Σ x e
@@ -94,14 +94,14 @@ class ConfidenceSet(abc.ABC):
 
     @abc.abstractmethod
     def _sums(self, weights: Array) -> tuple[Array, Array, Any]:
-        """Σ x e and Σ x²e², as [n, directions], and the `terms` of an `Evaluation`."""
+        """Σ x e and Σ x²e², as [n, directions], and the `terms` of an `Constraints`."""
 
     @abc.abstractmethod
     def _gradient(self, terms: Any, directions: Array, linear: Array, quadratic: Array) -> Array:
         """[n, d] Σ (`linear` x + `quadratic` x² e) ∂e/∂w, with one direction for each point."""
 
     @abc.abstractmethod
-    def total_slopes(self, at: Evaluation) -> Array:
+    def total_slopes(self, at: Constraints) -> Array:
         """[d, directions] ∂(Σ x e)/∂w at the one point of `at`."""
 
     @abc.abstractmethod
@@ -115,11 +115,11 @@ class ConfidenceSet(abc.ABC):
     def sized(self, bound: Scalar, iota: Scalar, radius: Scalar) -> Self:
         return dataclasses.replace(self, bound=bound, iota=iota, radius=radius)
 
-    def evaluate(self, weights: Array) -> Evaluation:
+    def evaluate(self, weights: Array) -> Constraints:
         """Both sides of every constraint."""
         total, squares, terms = self._sums(weights)
         root = jnp.sqrt(self.iota * squares)
-        return Evaluation(total, root, root + self.bound * self.iota, terms)
+        return Constraints(total, root, root + self.bound * self.iota, terms)
 
     def norm_ratio(self, weights: Array) -> Array:
         """[n] ‖w‖ as a share of the radius."""
@@ -130,7 +130,7 @@ class ConfidenceSet(abc.ABC):
         worst = self.evaluate(weights).constraint_ratios.max(axis=1)
         return jnp.maximum(worst, self.norm_ratio(weights)) - 1
 
-    def ratio_gradient(self, at: Evaluation, which: Array) -> Array:
+    def ratio_gradient(self, at: Constraints, which: Array) -> Array:
         """[n, d] The gradient of one constraint's ratio at each point: the one in `which` [n].
 
         It is written out because differentiating `evaluate` would sweep all directions again.

@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxssp._core._numerics import fold, matmul, small_matmul
+from jaxssp._core._numerics import small_matmul
 from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents._horizon_free._confidence_set import (
     ConfidenceSet,
-    Evaluation,
+    Constraints,
     choose_directions,
     clipped_values,
     information,
 )
-from jaxssp.agents.blocks import Counts
+from jaxssp.agents.blocks import Counts, fold, matmul
 from jaxssp.envs._spaces import FiniteSpace
 
 
@@ -99,7 +99,7 @@ class CountedSet(ConfidenceSet):
         by_pair += (terms.greedy * by_state[:, None]).reshape(by_pair.shape)
         return matmul(by_pair, self.features.T)
 
-    def total_slopes(self, at: Evaluation) -> Array:
+    def total_slopes(self, at: Constraints) -> Array:
         by_action = self.features.reshape(-1, *self.mask.shape) * at.terms.greedy
         value_slopes = fold(jnp.add, by_action, axis=1)
         return small_matmul(

@@ -7,11 +7,19 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxssp._core._loops import iterate, once, varying
-from jaxssp._core._numerics import fold, least_index, matmul, small_matmul
-from jaxssp._core._tree import Scalar, pytree, select, take
+from jaxssp._core._loops import varying
+from jaxssp._core._numerics import small_matmul
+from jaxssp._core._tree import Scalar, pytree, take
 from jaxssp.agents._horizon_free._confidence_set import ConfidenceSet
-from jaxssp.agents.blocks import cholesky_and_inverse
+from jaxssp.agents.blocks import (
+    cholesky_and_inverse,
+    fold,
+    iterate,
+    least_index,
+    matmul,
+    once,
+    select,
+)
 
 _LEAST_CENTRING_STEPS = 5
 _CENTRED = 0.01  # A step this short, where the set is a unit ball, ends the centring.

@@ -14,18 +14,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core import _pages
-from jaxssp._core._numerics import Sum, fold, matmul
 from jaxssp._core._pages import PAGE, entry, written
 from jaxssp._core._status import Status
-from jaxssp._core._tree import Scalar, pytree, select, take
+from jaxssp._core._tree import Scalar, pytree, take
 from jaxssp.agents._base import Transition
 from jaxssp.agents._horizon_free._confidence_set import (
     ConfidenceSet,
-    Evaluation,
+    Constraints,
     choose_directions,
     clipped_values,
     information,
 )
+from jaxssp.agents.blocks import Sum, fold, matmul, select
 from jaxssp.envs._spaces import Space
 
 
@@ -152,7 +152,7 @@ class SampledSet(ConfidenceSet):
 
         return self.samples.total(term)[0]
 
-    def total_slopes(self, at: Evaluation) -> Array:
+    def total_slopes(self, at: Constraints) -> Array:
         def term(page: _Steps) -> tuple[Array]:
             onward = fold(jnp.add, page.following * self._residuals(at.terms, page)[1], axis=1)
             return (matmul(page.taken - onward, self._tests(page)),)

@@ -57,8 +57,8 @@ class Numbers:
         )
 
 
-class Labels:
-    """Labels, numbered as they first appear."""
+class Numbering:
+    """The labels of states or actions, numbered as they first appear."""
 
     def __init__(self) -> None:
         self.names: list[str] = []

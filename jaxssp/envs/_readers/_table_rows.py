@@ -19,7 +19,7 @@ _TITLES = {  # Ours, and then that of CRAAM and MDPs.jl.
 
 
 @dataclasses.dataclass(frozen=True)
-class Header:
+class HeaderRow:
     line: int
     separator: str
     titles: list[str]  # In lower case, and without spaces, dashes or underscores.
@@ -32,7 +32,7 @@ class Header:
 
 def read(
     file: Iterator[str], *, with_costs: bool
-) -> tuple[Header, Iterator[tuple[int, list[str]]]]:
+) -> tuple[HeaderRow, Iterator[tuple[int, list[str]]]]:
     """The header, and each row's line with its state, action, next state, probability and cost."""
     head = list(itertools.islice(file, _HEADER_WITHIN))
     header = _header(head, [column for column in _TITLES if with_costs or column != "cost"])
@@ -56,14 +56,14 @@ def _places(titles: list[str], columns: list[str]) -> dict[str, int]:
     return places
 
 
-def _header(head: list[str], columns: list[str]) -> Header:
-    nearest = Header(1, ",", [], {})
+def _header(head: list[str], columns: list[str]) -> HeaderRow:
+    nearest = HeaderRow(1, ",", [], {})
     for (line, text), separator in itertools.product(enumerate(head, start=1), _SEPARATORS):
         try:
             titles = [_title(cell) for cell in next(_cells([text], separator), [])]
         except csv.Error:
             continue
-        header = Header(line, separator, titles, _places(titles, columns))
+        header = HeaderRow(line, separator, titles, _places(titles, columns))
         if len(header.places) == len(columns):
             for place in header.places.values():
                 if titles.count(titles[place]) > 1:
@@ -79,7 +79,7 @@ def _header(head: list[str], columns: list[str]) -> Header:
     )
 
 
-def _rows(lines: Iterator[str], header: Header) -> Iterator[tuple[int, list[str]]]:
+def _rows(lines: Iterator[str], header: HeaderRow) -> Iterator[tuple[int, list[str]]]:
     """The rows of data, without other columns, blank rows and repeats of the header."""
     reader, width = _cells(lines, header.separator), len(header.titles)
     columns, places = list(header.places), list(header.places.values())

@@ -13,7 +13,7 @@ from jaxssp._core._arguments import real
 from jaxssp.envs._finite import FiniteEnv
 from jaxssp.envs._readers import _table_rows
 from jaxssp.envs._readers._outcomes import MAX_BYTES, Outcomes, listed
-from jaxssp.envs._readers._table_cells import Labels, Numbers
+from jaxssp.envs._readers._table_cells import Numbering, Numbers
 
 
 def read(
@@ -26,7 +26,7 @@ def read(
     terminal_costs: Any = None,
 ) -> FiniteEnv:
     """See `load`."""
-    states, actions, outcomes, numbers = Labels(), Labels(), Outcomes(), Numbers(decimal)
+    states, actions, outcomes, numbers = Numbering(), Numbering(), Outcomes(), Numbers(decimal)
     step_cost = None if cost is None else real("cost", cost)
     with open_text(path, MAX_BYTES) as file:
         header, rows = _table_rows.read(file, with_costs=step_cost is None)
@@ -79,7 +79,7 @@ def _action_numbers(states: np.ndarray, words: np.ndarray) -> np.ndarray:
     return words if count <= 4 * (turns.max() + 1) else turns[which]
 
 
-def _find(states: Labels, option: str, labels: Any) -> list[int]:
+def _find(states: Numbering, option: str, labels: Any) -> list[int]:
     if isinstance(labels, tuple):  # The command line makes one of 1,2 and of (1, 2).
         parts = list(map(str, labels))
         for name in ",".join(parts), f"({','.join(parts)})", f"({', '.join(parts)})":
@@ -146,7 +146,7 @@ def _default_start(candidates: list[str]) -> str:
     return (named or candidates)[0]
 
 
-def _start(initial: Any, states: Labels) -> np.ndarray:
+def _start(initial: Any, states: Numbering) -> np.ndarray:
     """[S] The start distribution, from a name, a list of names, or probabilities by name."""
     start = np.zeros(len(states.names))
     if isinstance(initial, Mapping):

@@ -12,7 +12,7 @@ from jaxssp.envs._base import Env
 from jaxssp.envs._values._proof import is_optimal
 from jaxssp.envs._values._search import optimal_policy, safe_start
 from jaxssp.envs._values._tables import Tables, tables_of, toward_goal, until_same
-from jaxssp.envs._values._totals import Chain, too_slow
+from jaxssp.envs._values._totals import TracedChain, too_slow
 
 
 @usual_promotion
@@ -48,7 +48,7 @@ def _optimal_values(tables: Tables, reference: Any) -> Array:
         safe, start = replace_in_any_lane(lost.any(), lambda: safe_start(fixed), (safe, start))
     own = tables.only(optimal_policy(fixed, safe, start))
     proper = safe.any(axis=1)
-    chain = Chain(own, jnp.ones_like(own.costs), proper)
+    chain = TracedChain(own, jnp.ones_like(own.costs), proper)
     values = chain.totals(own.costs[:, 0])
     proved = is_optimal(fixed, safe, *lax.stop_gradient((values, chain.longest_time())))
     return _nan_unless_valid(values, proper, proved & ~jnp.isnan(fixed.costs).any())
@@ -92,7 +92,7 @@ def _policy_values(tables: Tables, policy: Array) -> Array:
 
     proper = ~until_same(spread, toward_goal(fixed, played) < 0)
     slow = until_same(spread, too_slow(fixed, lax.stop_gradient(weights), proper)) & proper
-    chain = Chain(tables, weights, proper & ~slow)
+    chain = TracedChain(tables, weights, proper & ~slow)
     values = chain.totals((weights * tables.costs).sum(axis=1))
     values = _nan_where(slow, values, tables.costs.sum() + tables.chances.sum() + policy.sum())
     return _nan_unless_valid(values, proper, jnp.isfinite(chain.longest_time()))

@@ -6,7 +6,7 @@ from jax import Array, lax
 from jaxssp._core._loops import iterate, once, replace_in_any_lane
 from jaxssp._core._tree import pytree
 from jaxssp.envs._values._tables import Tables, toward_goal, until_same
-from jaxssp.envs._values._totals import Chain
+from jaxssp.envs._values._totals import TracedChain
 
 _WARMING_SWEEPS = 256
 _MAX_REPAIRS = 32
@@ -76,7 +76,7 @@ def optimal_policy(tables: Tables, safe: Array, start: Array) -> Array:
 
     def improve(last: _Improvement) -> _Improvement:
         own = tables.only(last.policy)
-        values = Chain(own, jnp.ones_like(own.costs), proper).totals(own.costs[:, 0])
+        values = TracedChain(own, jnp.ones_like(own.costs), proper).totals(own.costs[:, 0])
         gains = tables.costs + (away * tables.changes(values)).sum(axis=2)  # Q − V
         # A gain counts once for each step for which its action stays put.
         totals = gains / jnp.where(moves, outflows, 1)

@@ -20,7 +20,7 @@ _CORRECTIONS = 2
 _Linear = Callable[[Array], Array]
 
 
-class Chain:
+class TracedChain:
     """The moves under `weights` [S, A], from the states that are `proper` [S].
 
     `cut_off` is a further rate at which each of those ends.
@@ -70,9 +70,9 @@ def too_slow(tables: Tables, weights: Array, proper: Array) -> Array:
     ones = proper.astype(float)
     limit = MAX_ERROR / float(jnp.finfo(ones.dtype).eps)
     if _is_factored(tables):
-        times = Chain(tables, weights, proper, 1 / limit).totals(ones)
+        times = TracedChain(tables, weights, proper, 1 / limit).totals(ones)
         return proper & ~(times < limit / 2)
-    last = _sweep(Chain(tables, weights, proper)._system, ones, 0)
+    last = _sweep(TracedChain(tables, weights, proper)._system, ones, 0)
     return proper & ~(last.settled & (last.totals < limit))
 
 

@@ -6,11 +6,22 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._core._numerics import Sum, fold, or_one
-from jaxssp._core._tree import pytree, select
+from jaxssp._core._numerics import or_one
+from jaxssp._core._status import Status
+from jaxssp._core._tree import pytree
 from jaxssp.agents._base import Transition
-from jaxssp.agents._lsvi_adaptive._payments import Payments
-from jaxssp.agents.blocks import Backup, Fit, Ridge, newton, value_iteration
+from jaxssp.agents._payments import Payments
+from jaxssp.agents.blocks import (
+    Backup,
+    Fit,
+    Ridge,
+    Sum,
+    first_failure,
+    fold,
+    newton,
+    select,
+    value_iteration,
+)
 from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
@@ -45,7 +56,9 @@ class _Estimates:
 
 
 @pytree
-class LeastSquares:
+class Plans:
+    """The memory: the sums over the history, and the plan in force."""
+
     data: Ridge
     by_next_state: Sum  # [n, 2] The number of steps that led to each, and Σ c over them.
     payments: Payments
@@ -80,7 +93,7 @@ class LeastSquares:
             finite=jnp.bool_(True),
         )
 
-    def plan(self, space: Space, agent: Any, key: Array) -> "LeastSquares":
+    def plan(self, space: Space, agent: Any, key: Array) -> "Plans":
         """`agent` has the settings."""
         paid, last = self.payments, self.estimates
         # A small λ learns soonest. A larger one forgives an action whose first tries went badly.
@@ -108,7 +121,7 @@ class LeastSquares:
             bonus = dataclasses.replace(bonus, linear=jnp.zeros_like(spread))
 
         backup = self.data.backup(space, played, bonus, 2 * bound)
-        point, settled = self._fixed_point(agent._planner(space), backup, fit, TOLERANCE * sigma)
+        point, settled = self._fixed_point(agent.planner, backup, fit, TOLERANCE * sigma)
 
         # With ŵ the ridge fit to the targets y, Σ (y − φᵀŵ)² = Σ y² − ‖ŵ‖²_Λ − λ ‖ŵ‖².
         values = backup.values(point)
@@ -158,7 +171,7 @@ class LeastSquares:
         prediction = self.fit.predict(space, self.parameters, state)
         return prediction - self.bonus(self.fit.width(space, state))
 
-    def observe(self, space: Space, step: Transition) -> "LeastSquares":
+    def observe(self, space: Space, step: Transition) -> "Plans":
         data = self.data.add(space, step)
         arrival, arrives = jnp.stack([1, step.cost]), step.valid & ~step.at_goal
         seen = _seen(space, _seen(space, self.squared_norm, step.state), step.upcoming)
@@ -170,6 +183,13 @@ class LeastSquares:
             squared_norm=jnp.where(step.valid, seen, self.squared_norm),
             novelty=self.novelty.add(self.fit.novelty(space, step), step.valid),
         )
+
+    def status(self) -> Array:
+        return first_failure(self.data.status(), Status.NOT_FINITE.when(~self.finite))
+
+    def diagnostics(self) -> dict[str, Array]:
+        bound = jnp.maximum(self.estimates.value_bound, self.payments.unit)
+        return {"final_bound": bound, "unsettled_plans": self.unsettled, **self.data.diagnostics()}
 
 
 def _squared_norm(features: Array, mask: Array) -> Array:

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._arguments import MAX_INT32
-from jaxssp._core._numerics import fold, matmul, or_one
-from jaxssp._core._tree import pytree, select, take
-from jaxssp.agents.blocks import SparseWeights, cholesky_and_inverse, once
+from jaxssp._core._numerics import or_one
+from jaxssp._core._tree import pytree, take
+from jaxssp.agents.blocks import SparseWeights, cholesky_and_inverse, fold, matmul, once, select
 from jaxssp.envs._spaces import Space, State
 
 REPLAY_RATE = 0.6

@@ -5,9 +5,10 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._core._numerics import Sum, or_one
-from jaxssp._core._tree import pytree, select
+from jaxssp._core._numerics import or_one
+from jaxssp._core._tree import pytree
 from jaxssp.agents._base import Transition
+from jaxssp.agents.blocks import Sum, select
 
 
 @pytree
@@ -63,3 +64,16 @@ class Payments:
     def surcharge(self) -> Array:
         """ε: what that adds to every cost."""
         return jnp.maximum(self.least_step - self.least, 0)
+
+    def escape_chance(self, dim: int) -> Array:
+        """The chance of a random action, which is 0 until an episode is overdue.
+
+        From then on it rises to a half and drops to 0, again and again, since a narrow goal is
+        missed under constant noise. An episode of geometric length passes ln k times its mean once
+        in k episodes, so the regret that this adds is logarithmic.
+        """
+        episodes, so_far = self.episodes.astype(float), self.episode_steps.astype(float)
+        earlier = (self.steps - self.episode_steps).astype(float)
+        usual = jnp.where(episodes > 0, earlier / jnp.maximum(episodes, 1), 4 * dim)
+        overdue = so_far / usual - jnp.maximum(jnp.log(episodes + 1), 2)
+        return jnp.maximum(overdue, 0) % 2 / 4

@@ -9,7 +9,7 @@ from jaxssp._core._numerics import fold
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents._rules import Rule
-from jaxssp.agents.blocks import SparseWeights
+from jaxssp.agents.blocks._sparse_weights import SparseWeights
 from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._spaces import Space, State
 
@@ -22,7 +22,7 @@ def narrowed(q_values: Array, mask: Array, gap_share: Scalar) -> Array:
 
 @pytree
 @usual_promotion
-class Linear(Rule):
+class LinearRule(Rule):
     """Q = φᵀw − (b₀ + b₁ x + b₂ x²), where x = ‖L⁻¹φ‖."""
 
     weights: Array  # [d]
@@ -63,7 +63,7 @@ class Linear(Rule):
 
 @pytree
 @usual_promotion
-class ByIndex(Rule):
+class SparseRule(Rule):
     """Q is that of `SparseWeights`."""
 
     weights: Array  # [k, A]

@@ -3,7 +3,6 @@
 A step's work does not grow with time, and with sparse features it does not depend on d either.
 """
 
-import dataclasses
 from typing import Any, Self
 
 import jax
@@ -11,13 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxssp._core._numerics import fold
-from jaxssp._core._tree import pytree, select, stack, take
+from jaxssp._core._status import Status
+from jaxssp._core._tree import pytree, stack, take
 from jaxssp.agents._base import Transition, blank_row, look_alike
-from jaxssp.agents._lsvi_adaptive._payments import Payments
-from jaxssp.agents._lsvi_adaptive._updates import SparseModel, WhitenedModel
-from jaxssp.agents._weight_rules import ByIndex, Linear, narrowed
-from jaxssp.agents.blocks import once
+from jaxssp.agents._payments import Payments
+from jaxssp.agents._replay._updates import SparseModel, WhitenedModel
+from jaxssp.agents.blocks import fold, once, select
 from jaxssp.envs._spaces import Space, State
 
 STRETCH = 16  # The steps that are replayed together.
@@ -42,7 +40,9 @@ class _Rows:
 
 
 @pytree
-class Replay:
+class History:
+    """The memory: the weights, and the steps that are kept for replay."""
+
     model: SparseModel | WhitenedModel
     history: _Rows  # A ring.
     latest: Array  # [] int32: the rows before the latest. It keeps counting as the ring wraps.
@@ -76,29 +76,20 @@ class Replay:
         """[] How many rows the ring holds before the latest."""
         return jnp.minimum(self.latest, self.capacity - 2)
 
-    def plan(self) -> "Replay":
-        return dataclasses.replace(self, model=self.model.refitted(self.payments.steps))
-
     def preferences(self, space: Space, state: State) -> Array:
-        """[A] Q, with its gaps widened."""
+        """[A] Q, with the gaps between actions widened by replay."""
         return self.model.predict(self.model.read(space, state))
 
-    def q_values(self, space: Space, state: State) -> Array:
-        """[A] Q, with its gaps as they were before replay widened them."""
-        return narrowed(self.preferences(space, state), space.action_mask(state), GAP_SHARE)
+    def status(self) -> Array:
+        return Status.NOT_FINITE.when(~self.finite)
 
-    def rule(self) -> Linear | ByIndex:
-        if isinstance(self.model, SparseModel):
-            return ByIndex.of_weights(self.model.weights, GAP_SHARE)
-        return Linear(self.model.weights.ravel(), GAP_SHARE)
-
-    def highest_value(self) -> Array:
-        """[] The largest V of a state in the history."""
+    def diagnostics(self) -> dict[str, Array]:
         rows = self.history
         values = jnp.where(rows.mask, self.model.predict(rows.features), jnp.inf).min(axis=1)
-        return jnp.where(rows.action != _NO_ACTION, values, 0).max()
+        highest = jnp.where(rows.action != _NO_ACTION, values, 0).max()
+        return {"final_bound": jnp.maximum(highest, self.payments.unit), "anchors": self.held}
 
-    def observe(self, space: Space, step: Transition) -> "Replay":
+    def observe(self, space: Space, step: Transition) -> "History":
         new, pending = self._rows_of(space, step), take(self.history, self.latest % self.capacity)
         # After a time-out the last next state keeps its row, as this step starts elsewhere.
         is_same = (
@@ -137,7 +128,7 @@ class Replay:
             (latest + 1, ~step.at_goal, jnp.isfinite(own_error)),
             (self.latest, self.is_open, self.finite),
         )
-        return Replay(model, history, latest, is_open, payments, finite)
+        return History(model, history, latest, is_open, payments, finite)
 
     def _rows_of(self, space: Space, step: Transition) -> _Rows:
         """[2] The step, and its next state. The goal has no features, so the step's stand in."""

@@ -1,0 +1,1 @@
+"""The agent that plans by regression, which `lsvi-adaptive` uses on tables and few features."""

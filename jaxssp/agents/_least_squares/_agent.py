@@ -1,0 +1,114 @@
+"""The agent's settings and methods."""
+
+import dataclasses
+from typing import ClassVar, Literal
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxssp._core._arguments import positive, real
+from jaxssp._core._promotion import usual_promotion
+from jaxssp._core._tree import Scalar, pytree, static
+from jaxssp.agents import _shared_settings as shared
+from jaxssp.agents._base import (
+    Agent,
+    Transition,
+    greedy_policy,
+    require_few_features,
+    sometimes_random,
+)
+from jaxssp.agents._least_squares._plans import Plans
+from jaxssp.agents._settings import optional, setting, word
+from jaxssp.agents.blocks import LinearRule, Rule, least_index
+from jaxssp.envs._features._structures import OneHot
+from jaxssp.envs._spaces import Space, State
+
+MAX_BLOCK = 2048
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class RegressionSettings(shared.Storage):
+    """Those that `lsvi_adaptive` passes on to `LeastSquares`."""
+
+    exploration: Literal["bonus", "thompson"] = word(
+        "bonus",
+        '"thompson" adds a draw of N(0, (2 m c₁ σ)² Λ⁻¹) to w, once a plan, in place of the '
+        "bonus's first term.",
+    )
+    bonus_scale: float = setting(1.0, real, "Multiplies both terms.")
+    noise_factor: float = setting(
+        0.7, real, "c₁. Below it, typical regret falls and more seeds lock on to a wrong action."
+    )
+    range_factor: float = setting(0.3, real, "c₂.")
+    regularizer: float = setting(
+        0.1,
+        positive,
+        "The first λ, as a multiple of the largest ‖φ‖² seen. By k = d² it has grown tenfold.",
+    )
+    replan_after: float | None = setting(
+        None, optional(positive), "By default d / 64, kept between 0.25 and 3.2."
+    )
+    merge_radius: float = setting(
+        0.1,
+        positive,
+        "A kept next state joins one whose features differ from its own by at most this share of "
+        "their norm.",
+    )
+
+
+@pytree
+@usual_promotion
+class LeastSquares(Agent, RegressionSettings):
+    """Plays the fixed point of a regression with a bonus that sizes itself. See `lsvi_adaptive`."""
+
+    planner: Literal["newton", "backups"] = setting(static=True)
+    name: str = static(default="least-squares")
+
+    skips_padding: ClassVar[bool] = True
+
+    def init(self, space: Space) -> Plans:
+        if not isinstance(space.structure, OneHot):
+            require_few_features(space, "lsvi-adaptive", MAX_BLOCK * (space.structure.blocks or 1))
+        elif self.planner == "newton":
+            raise ValueError('planner="newton" needs a table of features, and these are one-hot')
+        return Plans.empty(space, self.empty_sums(space))
+
+    def plan(self, space: Space, memory: Plans, key: Array, state: State) -> Plans:
+        return memory.plan(space, self, key)
+
+    def q_values(self, space: Space, memory: Plans, state: State) -> Array:
+        return jnp.where(space.action_mask(state), memory.q_values(space, state), jnp.inf)
+
+    def act(self, space: Space, memory: Plans, key: Array, state: State) -> Array:
+        mask = space.action_mask(state)
+        greedy = least_index(memory.q_values(space, state), mask)
+        if self.planner == "newton" or isinstance(space.structure, OneHot):
+            return greedy
+        # Other features may be too coarse to tell an idle policy from a good one.
+        return sometimes_random(key, memory.payments.escape_chance(space.dim), greedy, mask)
+
+    def policy(self, space: Space, memory: Plans, states: State = None) -> Array:
+        return greedy_policy(self, space, memory, states)
+
+    def frozen_rule(self, space: Space, memory: Plans, bonus: bool) -> Rule:
+        if isinstance(space.structure, OneHot):
+            return super().frozen_rule(space, memory, bonus)
+        planned: Plans = self.planned(space, memory)
+        terms = [-planned.bonus.surcharge, planned.bonus.linear, planned.bonus.quadratic]
+        return LinearRule.of_fit(planned.fit, planned.parameters, terms if bonus else None)
+
+    def threshold(self, dim: int) -> Scalar:
+        """`replan_after`, or its default."""
+        return min(max(dim / 64, 0.25), 3.2) if self.replan_after is None else self.replan_after
+
+    def observe(self, space: Space, memory: Plans, step: Transition) -> tuple[Plans, Array]:
+        after = memory.observe(space, step)
+        # A plan made before any feature was seen had to guess λ.
+        was_blind = (memory.squared_norm == 0) & (after.squared_norm > 0)
+        return after, was_blind | (after.novelty.value > self.threshold(space.dim))
+
+    def status(self, memory: Plans) -> Array:
+        return memory.status()
+
+    def diagnostics(self, memory: Plans) -> dict[str, Array]:
+        return memory.diagnostics()

@@ -1,0 +1,80 @@
+"""The agent's one setting, and its methods."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxssp._core._promotion import usual_promotion
+from jaxssp._core._tree import pytree, static
+from jaxssp.agents._base import (
+    Agent,
+    Transition,
+    greedy_policy,
+    require_few_features,
+    sometimes_random,
+)
+from jaxssp.agents._replay._history import GAP_SHARE, STRETCH, History
+from jaxssp.agents._replay._updates import SparseModel
+from jaxssp.agents.blocks import LinearRule, Rule, SparseRule, least_index, narrowed
+from jaxssp.envs._features._structures import Dense, OneHot
+from jaxssp.envs._spaces import Space, State
+
+MAX_DENSE = 2048
+
+
+@pytree
+@usual_promotion
+class Replay(Agent):
+    """After each step, it replays a stretch of the stored ones. See `lsvi_adaptive`."""
+
+    buffer_size: int = static()
+    name: str = static(default="replay")
+
+    skips_padding: ClassVar[bool] = True
+
+    def init(self, space: Space) -> History:
+        if isinstance(space.structure, Dense):
+            raise ValueError('planner="replay" needs features of states, which each action copies')
+        if space.structure.active is None:
+            require_few_features(space, "lsvi-adaptive", MAX_DENSE * space.num_actions)
+        return History.empty(space, self.buffer_size)
+
+    def plan(self, space: Space, memory: History, key: Array, state: State) -> History:
+        return dataclasses.replace(memory, model=memory.model.refitted(memory.payments.steps))
+
+    def q_values(self, space: Space, memory: History, state: State) -> Array:
+        mask = space.action_mask(state)
+        return jnp.where(mask, narrowed(memory.preferences(space, state), mask, GAP_SHARE), jnp.inf)
+
+    def act(self, space: Space, memory: History, key: Array, state: State) -> Array:
+        mask = space.action_mask(state)
+        greedy = least_index(memory.preferences(space, state), mask)
+        if isinstance(space.structure, OneHot):
+            return greedy
+        return sometimes_random(key, memory.payments.escape_chance(space.dim), greedy, mask)
+
+    def policy(self, space: Space, memory: History, states: State = None) -> Array:
+        return greedy_policy(self, space, memory, states)
+
+    def frozen_rule(self, space: Space, memory: History, bonus: bool) -> Rule:
+        if isinstance(memory.model, SparseModel):
+            return SparseRule.of_weights(memory.model.weights, GAP_SHARE)
+        return LinearRule(memory.model.weights.ravel(), GAP_SHARE)
+
+    def observe(self, space: Space, memory: History, step: Transition) -> tuple[History, Array]:
+        memory = memory.observe(space, step)
+        return memory, memory.payments.steps >= memory.model.next_fit
+
+    def status(self, memory: History) -> Array:
+        return memory.status()
+
+    def diagnostics(self, memory: History) -> dict[str, Array]:
+        return memory.diagnostics()
+
+    def work_size(self, space: Any) -> int:
+        return STRETCH * (space.structure.active or space.structure.size) * space.num_actions
+
+    def cpu_lanes(self, space: Space) -> int:
+        return 1 if space.structure.active is None else 8
