@@ -58,7 +58,7 @@ ALGORITHMS = [m for m in MODULES if m.startswith("jaxssp.agents") and not FRAMEW
 CONVENIENCES = {
     "_arguments": None,
     "_identity": {"has_own_code"},
-    "_loops": {"replace_in_any_lane", "varying"},
+    "_loops": {"replace_in_any_lane", "varying", "while_any_lane"},
     "_numerics": {"max_norm", "or_one", "small_matmul"},
     "_pages": None,
     "_promotion": None,

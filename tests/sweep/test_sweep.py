@@ -55,7 +55,8 @@ def test_failed_seeds_are_named_and_never_averaged(env, agent):
     assert 0 < len(good) < 20
     assert f"{good[:, -1].mean(dtype=float):.6g}" in result.summary()
     ax = jaxssp.plot.regret(result, Figure().subplots())
-    np.testing.assert_allclose(ax.lines[0].get_ydata(), good.mean(0), rtol=1e-5)
+    # The solid line ends where the mean is no longer over all seeds.
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), result.pseudo_regret.mean(0), rtol=1e-5)
     assert f"{20 - len(good)} failed" in ax.get_legend().get_texts()[0].get_text()
 
 
