@@ -51,7 +51,7 @@ def test_blocks_know_no_algorithm():
 
 
 FRAMEWORK = re.compile(
-    r"jaxssp\.agents(\.(blocks.*|_(base|catalog|advice|settings|older|origin|policy.*|rules)))?"
+    r"jaxssp\.agents(\.(blocks.*|_(base|catalog|advice|settings|older|marks|origin|policy.*|rules)))?"
 )
 ALGORITHMS = [m for m in MODULES if m.startswith("jaxssp.agents") and not FRAMEWORK.fullmatch(m)]
 # Each of these has a plain spelling in JAX, or only checks an argument.

@@ -27,7 +27,7 @@ class NewerFormat(ValueError):
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
-    """With a leading `~` as the home folder. `Path.expanduser` would refuse `~draft.csv`."""
+    """The path, with a leading `~` as the home folder. `Path.expanduser` refuses `~draft.csv`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
@@ -56,7 +56,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Any], *, compress: bool = Fals
 
 
 class _Refused(ValueError):
-    """The archive is whole, but an array of it will not do."""
+    """An undamaged archive holds an array that is too large, or of a type that is not read."""
 
 
 def read_arrays(path: Path, max_entries: float = math.inf) -> dict[str, np.ndarray]:
@@ -137,7 +137,7 @@ def _unpacked(packed: IO[bytes], ending: str, max_bytes: int) -> Any:
 
 
 def _only_file(tar: IO[bytes], max_bytes: int) -> Any:
-    """Open the one file of a tar archive. Folders, and the `._` files that macOS adds, are none."""
+    """Open the one file of a tar archive, not counting folders and macOS's `._` files."""
     try:
         archive = tarfile.TarFile(fileobj=tar)
         files = (m for m in archive if m.isfile() and not Path(m.name).name.startswith("._"))

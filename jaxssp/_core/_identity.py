@@ -49,7 +49,7 @@ _MAX_RULE_DEPTH = 4
 
 @dataclasses.dataclass(frozen=True)
 class Identity:
-    """Two are equal only if their values compute the same."""
+    """A fingerprint of a value. Two identities are equal only if their values compute the same."""
 
     digest: str  # Of the parts that are known.
     is_traced: bool  # It covers a jaxpr, so it holds under these library versions alone.
@@ -69,7 +69,7 @@ def built_in(code: T) -> T:
 
 
 def is_built_in(value: Any) -> bool:
-    """Whether its class was declared `built_in`. A user's subclass of one was not."""
+    """Whether the class of `value` was declared `built_in`. A user's subclass does not count."""
     return type(value) in _NAMES
 
 
@@ -185,7 +185,10 @@ class _Reader:
         return self.digests.setdefault(closed, _digest([words, *map(name, jaxpr.outvars)]))
 
     def _rule(self, equation: Any, jaxpr: Any, outer: tuple[str, ...]) -> Identity | int | str:
-        """A `custom_jvp` rule, and those inside it, of which most are that rule again."""
+        """Identify a `custom_jvp` rule, with the rules that it calls.
+
+        Most rules call their own function again, so one that is already being read gives its depth.
+        """
         try:
             derivative = _derivative(equation, jaxpr)
         except Exception:  # A rule need not work until it is used.

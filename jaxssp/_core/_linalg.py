@@ -57,7 +57,10 @@ def diagonal_blocks(matrices: Array, count: int) -> Array:
 
 
 def _in_small_batches(function: Callable[..., T], operations: int, *arguments: Array) -> T:
-    """`function(*arguments)`, where one call takes that many operations."""
+    """Call `function`; under vmap on a CPU, in batches too small for jaxlib to split.
+
+    `operations` is roughly the arithmetic of one call.
+    """
     most = max(_UNSPLIT_OPERATIONS // operations, 1)
     at_once = jax.vmap(function)
 

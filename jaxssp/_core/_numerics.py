@@ -108,7 +108,7 @@ def least_index(values: Array, allowed: Array) -> Array:
 
 
 def or_one(scale: Array) -> Array:
-    """A scale to divide by. While all that it measures has been zero, any will do."""
+    """`scale`, or 1 where it is 0, so that it can be divided by."""
     return jnp.where(scale > 0, scale, 1)
 
 

@@ -80,7 +80,10 @@ def philox_key(words: Array) -> Array:
 
 
 def as_run_key(leaf: Any) -> Any:
-    """A "philox4x32" key as the kind that a run hands out, so that one can replace the other."""
+    """Convert a "philox4x32" key to the generator that a run uses. Other leaves pass unchanged.
+
+    An agent can then replace a key in its memory with one that the run gives it.
+    """
     is_key = jnp.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
     if is_key and jax.random.key_impl(leaf) == "philox4x32":
         return philox_key(jax.random.key_data(leaf))

@@ -19,7 +19,7 @@ class _Lines(tqdm):
 
 
 def bar(total: int | None, **options: Any) -> tqdm:
-    """`options` are tqdm's. The total is None where it is not known."""
+    """A progress bar with tqdm's `options`. The total is None where it is not known."""
     if sys.stderr is None or sys.stderr.isatty():
         return tqdm(total=total, **options)
     if total is None:

@@ -33,7 +33,10 @@ def release_if_repeated(digest: str) -> None:
 
 @functools.lru_cache(maxsize=1)
 def _is_crowded(second: int) -> bool:
-    """Counting takes some milliseconds, so it is done once a second at most."""
+    """Whether the process has used half of its memory mappings.
+
+    Counting them takes milliseconds, so the answer is cached for each `second`.
+    """
     return _LIMIT.exists() and _MAPS.read_bytes().count(b"\n") > int(_LIMIT.read_text()) // 2
 
 

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 @pytree
 class Stored:
-    """A tree from a file. It gets its classes back from a tree like it: see `restored`."""
+    """The arrays of a pytree from a file, which holds no classes. `restored` rebuilds the tree."""
 
     arrays: dict[str, Any]  # By path.
     is_old: bool = static(default=False)  # It was stored by jaxssp 0.3 or earlier.
@@ -45,7 +45,10 @@ def _plain(array: Any) -> Any:
 
 
 def restored(tree: Any, like: T) -> T:
-    """`tree`, which may hold `Stored` parts, in the classes of `like`. A buffer may be longer."""
+    """Rebuild `tree`, which may hold `Stored` parts, with the classes and dtypes of `like`.
+
+    The first axis of an array may differ in length, since a buffer can have grown.
+    """
     arrays = by_path(tree)
     blanks, structure = jax.tree.flatten_with_path(like)
     leaves = []
@@ -68,7 +71,7 @@ def holds_stored(tree: Any) -> bool:
 
 
 def is_old(tree: Any) -> bool:
-    """Whether a part of it was stored by jaxssp 0.3 or earlier."""
+    """Whether a `Stored` part of `tree` was written by jaxssp 0.3 or earlier."""
     return any(part.is_old for part in _stored_parts(tree))
 
 

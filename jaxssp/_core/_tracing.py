@@ -20,7 +20,7 @@ tracing_as = jax.make_user_context(None)
 
 
 class Trace(NamedTuple):
-    """A function on arguments of one type."""
+    """The jaxpr of a function for one set of argument types, with its identity."""
 
     jaxpr: Any
     outputs: Any  # Their tree's structure.
@@ -33,7 +33,7 @@ class Trace(NamedTuple):
 
 
 def trace(function: Callable[..., Any], *arguments: Any) -> Trace:
-    """What `function` does now, on arguments of these shapes and types."""
+    """Trace `function` past JAX's caches, for arguments of these shapes and types."""
     with tracing_as(object()):
         traced = jax.make_jaxpr(lambda *inputs: function(*inputs), return_shape=True)
         jaxpr, outputs = traced(*shapes_of(arguments))
@@ -55,7 +55,7 @@ def shapes_of(tree: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class _Structure:
-    """A tree's structure, in which users' own nodes count by their trace alone."""
+    """A pytree structure that compares users' own nodes by their trace, and ours as usual."""
 
     code: Hashable
     built_in_part: Any

@@ -71,7 +71,7 @@ def in_default_float(tree: T) -> T:
 
 
 def strong(leaf: Any) -> jax.Array:
-    """A leaf of a first state, in the type that it keeps for the whole run."""
+    """A state's leaf without JAX's weak type, so that its dtype stays the same through a run."""
     kind = jax.typeof(leaf).dtype
     return jnp.asarray(leaf, float if jnp.issubdtype(kind, jnp.floating) else kind)
 

@@ -37,7 +37,7 @@ class DriverState:
 @keyed_by_code
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Setup:
-    """What does not change."""
+    """The part of a driver that never changes: the agent, the space and the random streams."""
 
     agent: Agent
     space: Space
@@ -214,7 +214,7 @@ class Driver:
             self._learn(dataclasses.replace(step, upcoming=upcoming))
 
     def _latest_memory(self) -> Memory:
-        """The memory as if it had taken in the waiting step, which stays waiting."""
+        """A copy of the memory that has taken in the waiting step. The driver is unchanged."""
         if self._waiting is None:
             return self._current.memory
         step, trial = self._waiting, _owned(self._current)

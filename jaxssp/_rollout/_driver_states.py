@@ -31,7 +31,10 @@ class StateReader:
         self._parts = [PartReader(part) for part in jax.tree.leaves(example)]
 
     def states(self, states: Any, count: int | None = None, is_zipped: bool = False) -> State:
-        """[n] `is_zipped` says that the other columns of the log are tuples, as from `zip`."""
+        """Check n states, and return them as one state whose arrays have a first axis of n.
+
+        `is_zipped` says that the other columns of the log are tuples, as from `zip`.
+        """
         columns = self._columns("state", states, count, is_zipped)
         parts = [part.read("state", x) for part, x in zip(self._parts, columns, strict=True)]
         return jax.tree.unflatten(jax.tree.structure(self._example), parts)
@@ -39,7 +42,7 @@ class StateReader:
     def next_states(
         self, next_states: Any, states: State, at_goal: np.ndarray, is_zipped: bool
     ) -> State:
-        """[n] At the goal, where none is needed, the step's own state stands in for None or NaN."""
+        """As `states`, for next states. At the goal, None or NaN becomes the step's own state."""
         columns = self._columns("next_state", next_states, len(at_goal), is_zipped)
         parts = []
         for column, part, own in zip(columns, self._parts, jax.tree.leaves(states), strict=True):
@@ -111,7 +114,7 @@ class StateReader:
         return True
 
     def _split(self, name: str, state: Any) -> list[Any]:
-        """Its parts, in the example's order."""
+        """The parts of one state, in the order of the example's leaves."""
         example = self._example
         if isinstance(example, tuple) and length_of(state) == len(example):
             state = tuple(state) if type(example) is tuple else type(example)(*state)
@@ -157,7 +160,7 @@ def _shapes(example: State) -> Any:
 
 
 def _is_gap(value: Any) -> bool:
-    """None, or the NaN that a data frame makes of it."""
+    """Whether a value is missing: None, or the NaN that a data frame makes of None."""
     return value is None or (isinstance(value, float) and np.isnan(value))
 
 

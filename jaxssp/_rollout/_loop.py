@@ -112,7 +112,7 @@ def stream_key(streams: Array, stream: Stream, count: Array) -> Array:
 
 
 def first_memory(agent: Agent, space: Space) -> Memory:
-    """The agent's, in the types that it keeps for the whole run."""
+    """`agent.init(space)`, as arrays of the dtypes that the memory keeps through a run."""
     memory = jax.tree.map(lambda x: jnp.asarray(x, jax.typeof(x).dtype), agent.init(space))
     return jax.tree.map(as_run_key, memory)
 
@@ -135,7 +135,7 @@ def reopen(agent: Agent, state: RunState) -> RunState:
 
 
 def begin(job: Job, state: RunState, trajectory_steps: int) -> Progress:
-    """Start recording from `state`."""
+    """The `Progress` of a run that starts at `state`, with nothing recorded yet."""
     state = reopen(job.agent, state)
     trajectory = None
     if trajectory_steps:

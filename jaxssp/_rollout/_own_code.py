@@ -20,13 +20,13 @@ from jaxssp.agents import uniform
 
 
 def trace_of(job: Job) -> Trace:
-    """What a job's problem, agent and probe do now. Its recorded points have no say."""
+    """Trace one plan, one step and the probe of a job. Its recorded points are left out."""
     job = dataclasses.replace(job, points=job.points[:1], code=None)
     return trace(_use_each_method, job, np.zeros((len(Stream), 2), np.uint32), True)
 
 
 def _use_each_method(job: Job, streams: Array, active: Array) -> Any:
-    """One plan and one step, under the caller's rules of promotion, which so check their code."""
+    """Call every method that a run calls. The caller's rules of promotion apply to them."""
     job = in_default_float(job)
     env, agent = job.env, job.agent
     state = _loop._plan(job, streams, _loop.first_state(env, agent, streams), active)
@@ -41,7 +41,7 @@ def _use_each_method(job: Job, streams: Array, active: Array) -> Any:
 
 
 def with_own_code(job: Job) -> Job:
-    """The job, ready to compile what users' classes and probe do now."""
+    """The job with `code` set if it has a user's class or probe, so that jit sees changes."""
     if not has_own_code((job.env, job.reference, job.agent, job.probe)):
         return job
     is_needed = has_own_code(job.agent) or job.probe is not None
@@ -50,6 +50,9 @@ def with_own_code(job: Job) -> Job:
 
 
 def without_probe(job: Job) -> Job:
-    """The job as the engines take it. Where all else is built in, it compiles as one without."""
+    """The job without its probe, which the engines never call.
+
+    If the probe was the user's only code, the job shares a program with one that has none.
+    """
     code = job.code if has_own_code((job.env, job.reference, job.agent)) else None
     return dataclasses.replace(job, probe=None, code=code)

@@ -13,7 +13,7 @@ from jaxssp.agents._policy_files import policy_of
 
 
 def flattened(tree: Any) -> tuple[Any, list[Any]]:
-    """A layout in JSON's types, and the arrays to whose numbers it refers."""
+    """Split a probe's pytree into a JSON layout and a list of arrays, which the layout numbers."""
     arrays: list[Any] = []
 
     def layout(node: Any) -> Any:

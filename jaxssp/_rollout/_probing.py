@@ -42,14 +42,14 @@ def _as_array(leaf: Any) -> Array:
 
 
 def begin(job: Job, progress: Progress, streams: Array, points: int) -> Probed:
-    """Room for that many points. Those that `progress` has passed count as filled."""
+    """Zeros for the probe's values at `points` points. Those already passed count as filled."""
     shapes = jax.eval_shape(call, job, progress.state, streams)
     values = jax.tree.map(lambda x: jnp.zeros((points, *x.shape), x.dtype), shapes)
     return Probed(values, progress.recorded)
 
 
 def probe(job: Job, streams: Array, progress: Progress, probed: Probed) -> Probed:
-    """Fill the point at which the seed stands, unless that is done."""
+    """Call the probe and store its value, if the seed has reached a point that lacks one."""
     is_due = probed.count < progress.recorded
     blank = jax.tree.map(lambda table: table[0], probed.values)
     row = replace_in_any_lane(is_due, lambda: call(job, progress.state, streams), blank)
@@ -78,7 +78,7 @@ def advance(job: Job, streams: Array, progress: Progress) -> tuple[Progress, Pro
 
 
 def concluded(probed: Probed) -> Any:
-    """The values. At the points that were not reached, floats are NaN."""
+    """The probe's values, with NaN for floats at the points that the seed did not reach."""
 
     def marked(table: Array) -> Array:
         if not jnp.issubdtype(table.dtype, jnp.inexact):

@@ -305,7 +305,7 @@ def read_result(path: Path, upgraded: Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def _step_counts(arrays: dict[str, np.ndarray]) -> np.ndarray:
-    """Versions 1 and 2 tell the steps at one point alone: a complete seed's last."""
+    """The stored step counts. Versions 1 and 2 give only a complete seed's last, and else −1."""
     if "step_counts" in arrays:
         return arrays["step_counts"]
     counts = np.full(arrays["cost"].shape, -1, np.int32)

@@ -7,7 +7,6 @@ program, those stay the same in another process and under another version of JAX
 import dataclasses
 from typing import Any, Literal, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,19 +15,18 @@ from jaxssp._core._identity import built_in
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._stored import Stored, by_path, restored
 from jaxssp._core._tree import in_default_float, pytree, static
-from jaxssp.envs._features._structures import Copies, OneHot, Sparse
+from jaxssp.agents._marks import differ, marks_of, steady_marks
+from jaxssp.envs._features._structures import Copies, OneHot
 from jaxssp.envs._labels import Labels, has_one_order, matched
 from jaxssp.envs._spaces import FiniteSpace, FunctionSpace, Space, State
 
 _TABLE_STATES = 64  # Of a finite problem, at which features are compared.
-_TOLERANCE = 2e-3  # As a share of their norm. A GPU may round a network's products to 10 bits.
-_NUDGE = 2e-6  # As a share of a coordinate: more than rounding moves it.
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """What a policy's numbers belong to."""
+    """The kind and the sizes of the features by which a policy's weights or table are indexed."""
 
     kind: Literal["table", "one-hot", "copies", "pairs"]
     num_states: int | None  # None if they are not numbered.
@@ -46,6 +44,16 @@ class Layout:
     def is_by_state(self) -> bool:
         """Whether there is a number for each state and action, and no features are read."""
         return self.kind in ("table", "one-hot")
+
+    def fits(self, other: "Layout", by_name: bool) -> bool:
+        """Whether numbers of this layout can be used in `other`. Names let the counts differ."""
+        if (self.num_states is None) != (other.num_states is None):
+            return False
+        has_actions = self.num_actions == other.num_actions
+        if self.is_by_state or other.is_by_state:
+            has_sizes = has_actions and self.num_states == other.num_states
+            return self.kind == other.kind and (by_name or has_sizes)
+        return self.dim == other.dim and (has_actions or (by_name and self.kind == "pairs"))
 
     def __str__(self) -> str:
         states = "continuous" if self.num_states is None else f"{self.num_states:,}"
@@ -76,43 +84,36 @@ class Origin:
     layout: Layout = static()
     labels: Labels | None = static()
     states: dict[str, Array]  # [n, ...] Those of a continuous problem, by path.
-    marks: Array | None  # [n, 2, A] See `_marks`. None if no features are read, or can be tried.
+    marks: (
+        Array | None
+    )  # [n, 2, A] See `_marks`. None for a table, or if the space gives no states.
     checksum: Array | None = None  # As a `FiniteSpace` has it.
 
     @classmethod
     def of(cls, space: Space, is_table: bool) -> Self:
         layout = Layout.of(space, is_table)
         if isinstance(space, FiniteSpace):
-            marks = None if layout.is_by_state else _marks(space, _some_states(space.num_states))
+            marks = None if layout.is_by_state else marks_of(space, _some_states(space.num_states))
             return cls(layout, space._labels, {}, marks, space._checksum)
         if not isinstance(space, FunctionSpace) or space._examples is None:
             return cls(layout, None, {}, None)
         states = space._example_inputs()
-        return cls(layout, None, by_path(states), _steady_marks(space._of_inputs(), states))
+        return cls(layout, None, by_path(states), steady_marks(space._of_inputs(), states))
 
     def _order(self, space: Space) -> tuple[np.ndarray, np.ndarray] | None:
-        """See `matched`. None if both number alike, or if either has only numbers."""
+        """The result of `matched`; None if both problems list their names alike, or one has none."""
         labels = space._labels if isinstance(space, FiniteSpace) else None
         if self.labels is None or labels is None or labels == self.labels:
             return None
         return matched(self.labels, labels)
 
     def space_for(self, space: Space) -> Space:
-        """The space in which the policy's rule is read. Raises ValueError if `space` is unlike."""
+        """The space in which to read the rule: `space`, or a stand-in of the learned sizes.
+
+        Raises ValueError if `space` has other sizes, or a state that the policy does not know.
+        """
         own, other = self.layout, Layout.of(space, self.layout.kind == "table")
-        order = self._order(space)
-        is_alike = (own.num_states is None, own.is_by_state) == (
-            other.num_states is None,
-            other.is_by_state,
-        )
-        if own.is_by_state:
-            is_alike &= order is not None or _sizes(own) == _sizes(other)
-        else:
-            has_actions = own.num_actions == other.num_actions
-            is_alike &= own.dim == other.dim and (
-                has_actions or bool(order and own.kind == "pairs")
-            )
-        if not is_alike:
+        if not own.fits(other, by_name=self._order(space) is not None):
             raise ValueError(f"this policy is for {own}, and the problem has {Layout.of(space)}")
         if (order := self.reordering(space)) is None:
             return space
@@ -124,10 +125,10 @@ class Origin:
         return FiniteSpace(None, jnp.ones((own.num_states, own.num_actions), bool), 1)
 
     def reordering(self, space: Any) -> tuple[np.ndarray, np.ndarray] | None:
-        """`_order`, if the policy's numbers depend on it.
+        """The result of `matched`, or None if the policy needs no renumbering in `space`.
 
-        Features of pairs follow their actions anyway. Those of states say what to do in any state,
-        as long as each action keeps its number.
+        Features of pairs move with their actions, so they never do. Features of states need none as
+        long as each action has the same number in every state.
         """
         order, kind = self._order(space), self.layout.kind
         if order is None or kind == "pairs":
@@ -150,11 +151,11 @@ class Origin:
         if isinstance(space, FiniteSpace):
             stored, found = self._on_table(space, stored)
         else:
-            found = _marks(*self._stored_states(space))
-        return _differ(stored, found, _TOLERANCE).sum(dtype=jnp.int32)
+            found = marks_of(*self._stored_states(space))
+        return differ(stored, found).sum(dtype=jnp.int32)
 
     def is_renumbered(self, space: Space) -> Array:
-        """[] Whether a number means another state in `space`, and no names say which is which."""
+        """[] Whether the checksums show another map or order, and no names can be matched."""
         if not isinstance(space, FiniteSpace) or (self.labels and space._labels):
             return jnp.bool_(False)
         own, other = (jnp.uint32(0 if x is None else x) for x in (self.checksum, space._checksum))
@@ -169,7 +170,7 @@ class Origin:
         _, kept, states = np.intersect1d(wanted, rows, return_indices=True)
         if not len(kept):
             raise ValueError("this policy was learned on a problem whose states have other names")
-        found = _marks(space, states)
+        found = marks_of(space, states)
         if self.layout.kind == "copies":
             return stored[kept], found
         slots = slots[states]
@@ -220,10 +221,6 @@ class Origin:
         )
 
 
-def _sizes(layout: Layout) -> tuple[int | None, int]:
-    return layout.num_states, layout.num_actions
-
-
 def _some_states(count: int) -> np.ndarray:
     return np.unique(np.linspace(0, count - 1, _TABLE_STATES).round().astype(np.int32))
 
@@ -231,54 +228,3 @@ def _some_states(count: int) -> np.ndarray:
 def _shapes(states: dict[str, Any]) -> Any:
     shapes = {path: list(part.shape[1:]) for path, part in states.items()}
     return shapes.get("", shapes)
-
-
-def _differ(stored: Array, found: Array, tolerance: float) -> Array:
-    """[n] Whether the marks of a state differ. A stored NaN is no mark."""
-    is_near = jnp.abs(found - stored) <= tolerance * stored[:, 1:]
-    return (~is_near & jnp.isfinite(stored)).any(axis=(1, 2))
-
-
-def _steady_marks(space: Space, states: State) -> Array:
-    """`_marks`, but NaN at a state where rounding could change them, as at the edge of a tile."""
-
-    def nudged(part: Array) -> Array:
-        if not jnp.issubdtype(part.dtype, jnp.floating):
-            return jnp.concatenate([part] * 4)
-        step = _NUDGE * (jnp.abs(part) + jnp.median(jnp.abs(part), axis=0))
-        signs = (-1) ** np.arange(part[0].size).reshape(part.shape[1:])  # For diagonal edges.
-        return jnp.concatenate([part, part + step, part - step, part + signs * step])
-
-    marks, *others = jnp.split(_marks(space, jax.tree.map(nudged, states)), 4)
-    is_shaky = sum(_differ(marks, other, _TOLERANCE / 4) for other in others) > 0
-    return jnp.where(jnp.reshape(is_shaky, (-1, 1, 1)), jnp.nan, marks)
-
-
-@usual_promotion
-def _marks(space: Any, states: State) -> Array:
-    """[n, 2, A] Each φ(state, action) times a fixed, irregular vector; and its norm."""
-    structure = space.structure
-
-    def of_state(state: State) -> Array:
-        if isinstance(structure, Sparse):
-            indices, values = space.active(state)
-            places = jnp.arange(space.num_actions)[:, None] * structure.size + indices
-            square = (values * ((indices == indices[:, None]) * values).sum(axis=1)).sum()
-            products, squares = (_irregular(places) * values).sum(axis=1), square
-        else:
-            compact, vector = space.compact(state), _irregular(jnp.arange(space.dim))
-            products = structure.predict(vector, compact)
-            squares = structure.predict(jnp.ones_like(vector), compact**2)
-        marks = jnp.stack(jnp.broadcast_arrays(products, jnp.sqrt(squares)))
-        is_read = isinstance(structure, Copies) or not isinstance(space, FiniteSpace)
-        return marks if is_read else jnp.where(space.action_mask(state), marks, jnp.nan)
-
-    return jax.lax.map(of_state, jax.tree.map(jnp.asarray, states))
-
-
-def _irregular(places: Array) -> Array:
-    """A number from −1 to 1 for each whole one, by a hash that is the same on any machine."""
-    bits = places.astype(jnp.uint32) + 1
-    for factor in 0x9E3779B1, 0x85EBCA6B:
-        bits = (bits ^ (bits >> 15)) * np.uint32(factor)
-    return (bits >> 8).astype(float) / 2**23 - 1

@@ -56,7 +56,7 @@ class TableReference(Reference):
 
 @pytree
 class InOwnSpace(Reference):
-    """An optimum that still reads the features for which it was found."""
+    """A reference that keeps the space it was made for, after its problem got other features."""
 
     initial_value: Array
     reference: Reference
@@ -73,7 +73,10 @@ class InOwnSpace(Reference):
 
 
 def paid(noise: Callable[[Array, Array], Array] | None, key: Array, mean: Array) -> Array:
-    """The cost that a step pays. `key` is the step's own, and no other draw shares the noise's."""
+    """The cost that a step pays: `mean`, or a draw of `noise` around it.
+
+    The noise has its own stream of the step's `key`, so adding noise changes no move.
+    """
     if noise is None:
         return mean
     return once(jnp.asarray(noise(jax.random.fold_in(key, _NOISE_STREAM), mean), float))
@@ -177,7 +180,7 @@ class Env(abc.ABC):
 
 
 def wander(env: Env, steps: int = 512) -> tuple[State, Array]:
-    """The states and the costs of a short random walk, which show a problem's scales."""
+    """The states and the costs of a short random walk, from which to judge a problem's scales."""
     walk = functools.partial(_wander, steps=steps)
     with tracing_as(trace(walk, env).key if has_own_code(env) else None):
         return walk(env)

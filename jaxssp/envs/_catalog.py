@@ -80,7 +80,10 @@ def given_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _builds_its_features(name: str, own: Mapping[str, Any], options: dict[str, Any]) -> bool:
-    """A control problem does. So does an archive, from an array."""
+    """Whether the problem's own builder takes these `features`, in place of `with_features`.
+
+    A control problem takes a name, and an `.npz` file an array.
+    """
     features = options["features"]
     if not isinstance(features, str):
         return Path(name).suffix.lower() == ".npz" and not callable(features)

@@ -173,14 +173,14 @@ class FiniteEnv(Env):
         return dataclasses.replace(self, space=space)
 
     def _with_map(self, cells: Array | None = None, track: Track | None = None) -> "FiniteEnv":
-        """On a map, states that have no names are told apart by their coordinates."""
+        """The problem with its map. Unless it has names, the map's checksum stands for them."""
         env = dataclasses.replace(self, cells=cells, _track=track)
         if self.space._labels is not None or (coordinates := env.coordinates) is None:
             return env
         return env._with_space(_checksum=checksum(coordinates.astype("<i4").tobytes()))
 
     def _defining_parts(self) -> dict[str, Any]:
-        """Its fields, less its own solution, whose last bits differ between machines."""
+        """The fields that `identify` hashes. The solution is left out, as its last bits vary."""
         parts = fields_of(self) | {"_exact": None}
         if self._exact is not None:
             solved = table_reference(exact(self, "jaxssp.sweep")[1])

@@ -26,7 +26,10 @@ class Labels:
 
     @classmethod
     def of_names(cls, model: Model) -> Self | None:
-        """A goal that keeps a state has every action there, all alike, so they get no names."""
+        """The labels of a model, or None if it has no names.
+
+        The actions of a goal's own state are all alike, and get no names.
+        """
         if model.names is None:
             return None
         words = np.where(model.mask, model.names.words, -1).astype("<i4")
@@ -40,7 +43,10 @@ class Labels:
 
 
 def checksum(*contents: bytes) -> np.uint32:
-    """Of a problem's labels or map. Unlike labels, it is a leaf, so a stack keeps each member's."""
+    """A checksum of a problem's labels or map, which is never 0.
+
+    Unlike `Labels` it is a pytree leaf, so a stack keeps one for each problem.
+    """
     return np.uint32(zlib.crc32(b"".join(contents)) or 1)
 
 

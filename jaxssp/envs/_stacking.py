@@ -64,7 +64,7 @@ def _is_function(node: Any) -> bool:
 
 
 def _stacked(parts: tuple[Any, ...]) -> Any:
-    """One array or function of each problem."""
+    """Stack one array or function of each problem. Functions that differ become a switch."""
     layouts = {(jax.tree.structure(p), tuple(map(np.shape, jax.tree.leaves(p)))) for p in parts}
     if len(layouts) == 1:
         return _tree.stack(list(parts))

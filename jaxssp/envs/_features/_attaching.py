@@ -71,7 +71,7 @@ def _with_table(env: FiniteEnv, features: Any) -> FiniteEnv:
 
 
 def _at_coordinates(env: FiniteEnv, features: Any) -> Any:
-    """The table of a function. Sparse features never get their zeros."""
+    """Evaluate `features` at every state's coordinates. Sparse ones are kept as indices."""
     if (coordinates := env.coordinates) is None:
         raise ValueError(
             "this problem's states have no coordinates, so its features must be an array of "
@@ -137,7 +137,7 @@ def make_space(
 
 
 def _example(state: Any) -> Any:
-    """A list is an array of numbers, while tuples and dictionaries are parts of a state."""
+    """A caller's example state as JAX arrays. A list is one array; tuples and dicts have parts."""
 
     def array(part: Any) -> jax.Array:
         if not all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(part)):

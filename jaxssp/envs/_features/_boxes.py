@@ -31,7 +31,7 @@ class Box:
 
     @classmethod
     def of(cls, low: Any, high: Any, name: str, sides: Any, least: int) -> "Box":
-        """From a caller's corners, and the argument `name`: one number, or one for each axis."""
+        """Check a caller's corners and `sides`, and make the box. `name` is for messages."""
         low, high, parts = corners(low, high)
         sides, own_parts = _flattened(sides)
         if np.ndim(sides) and (len(sides) != len(low) or own_parts != parts):
@@ -74,7 +74,7 @@ def corners(low: Any, high: Any) -> tuple[np.ndarray, np.ndarray, Parts]:
 
 
 def without_keys(state: Any) -> Any:
-    """A state's coordinates, of which a typed PRNG key is none."""
+    """The state with None for each typed PRNG key, since a key is not a coordinate."""
     return jax.tree.map(lambda part: None if is_typed_key(part) else part, state)
 
 
@@ -97,7 +97,7 @@ def require_fit(parts: Parts, state: Any) -> None:
 
 
 def like_state(corner: Any, state: Any) -> Any:
-    """A flat corner in the structure of `state`, where a flat one would be refused."""
+    """A flat corner as an array; or in the structure of `state`, if that needs such a box."""
     if _keeps_order(state):
         return np.array(corner)
     leaves, structure = jax.tree.flatten(state)
@@ -118,7 +118,7 @@ def _is_number(node: Any) -> bool:
 
 
 def _is_numbers(node: Any) -> bool:
-    """A list of numbers is one part, as an array is."""
+    """Whether `node` is a list of numbers, which counts as one part, as an array does."""
     return isinstance(node, list) and all(map(_is_number, node))
 
 

@@ -57,7 +57,7 @@ def default_sizes(name: str, box: tuple[Any, Any]) -> dict[str, Any]:
 
 
 def named_features(name: str, box: tuple[Any, Any] | None, sizes: dict[str, Any]) -> Features:
-    """See `with_features`."""
+    """The features of that name over `box`, with `sizes` in place of the defaults."""
     choice("features", name, KINDS)
     for size in sizes:
         choice(f"option of {name} features", size, _sizes_of(name))
