@@ -56,7 +56,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Any], *, compress: bool = Fals
 
 
 class _Refused(ValueError):
-    """An undamaged archive holds an array that is too large, or of a type that is not read."""
+    """An array of the archive is pickled, too large, or cut short."""
 
 
 def read_arrays(path: Path, max_entries: float = math.inf) -> dict[str, np.ndarray]:

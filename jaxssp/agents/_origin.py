@@ -101,7 +101,7 @@ class Origin:
         return cls(layout, None, by_path(states), steady_marks(space._of_inputs(), states))
 
     def _order(self, space: Space) -> tuple[np.ndarray, np.ndarray] | None:
-        """The result of `matched`; None if both problems list their names alike, or one has none."""
+        """The result of `matched`; None if both problems list names alike, or one has none."""
         labels = space._labels if isinstance(space, FiniteSpace) else None
         if self.labels is None or labels is None or labels == self.labels:
             return None
