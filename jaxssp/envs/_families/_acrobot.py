@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._identity import built_in
-from jaxssp._core._promotion import usual_promotion
 from jaxssp.envs._base import Canvas, Env
 from jaxssp.envs._families._control import Basis, problem, within, wrapped
 
@@ -33,7 +32,6 @@ def _rates(state: Array, torque: Array) -> Array:
 
 
 @built_in
-@usual_promotion
 def _sample(key: Array, state: Array, action: Array) -> Array:
     """One step of the classical Runge–Kutta method."""
     slopes = [_rates(state, action - 1)]

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxssp._core._arguments import choice
 from jaxssp._core._identity import built_in
+from jaxssp._core._promotion import usual_promotion
 from jaxssp.envs._base import Canvas, Env
 from jaxssp.envs._features._named import named_features
 from jaxssp.envs._functions import from_functions
@@ -22,6 +23,7 @@ def _unit_cost(state: Array, action: Array) -> Array:
     return jnp.ones(())
 
 
+@usual_promotion
 def problem(
     box: Canvas,
     basis: Basis,

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._identity import built_in
-from jaxssp._core._promotion import usual_promotion
 from jaxssp.envs._base import Canvas, Env
 from jaxssp.envs._families._control import Basis, problem
 
@@ -15,7 +14,6 @@ _CANVAS = Canvas(LOW, HIGH, ("position", "velocity"), ("left", "coast", "right")
 
 
 @built_in
-@usual_promotion
 def _sample(key: Array, state: Array, action: Array) -> Array:
     position, velocity = state
     velocity += (action - 1) * _FORCE - _GRAVITY * jnp.cos(3 * position)
@@ -30,7 +28,6 @@ def _is_goal(state: Array) -> Array:
 
 
 @built_in
-@usual_promotion
 def _reset(key: Array) -> Array:
     return jnp.stack([-0.6 + 0.2 * jax.random.uniform(key, dtype=jnp.float32).astype(float), 0])
 

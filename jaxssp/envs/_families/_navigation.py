@@ -31,7 +31,6 @@ class _Square:
 
 
 @built_in
-@usual_promotion
 def _features(square: _Square, position: Any, xp: Any = jnp) -> Any:
     """[..., A, d] Bilinear weights, over the cells' centres, of the point one cell ahead."""
     side = square.side
@@ -41,7 +40,6 @@ def _features(square: _Square, position: Any, xp: Any = jnp) -> Any:
 
 
 @built_in
-@usual_promotion
 def _sample(square: _Square, key: Array, position: Array, action: Array) -> Array:
     draws = jax.random.uniform(key, (4,), jnp.float32)
     aim = position * square.side - 0.5 + jnp.asarray(_MOVES)[action]
@@ -51,13 +49,11 @@ def _sample(square: _Square, key: Array, position: Array, action: Array) -> Arra
 
 
 @built_in
-@usual_promotion
 def _cost(square: _Square, position: Array, action: Array) -> Array:
     return matmul(_features(square, position)[action], square.costs)
 
 
 @built_in
-@usual_promotion
 def _is_goal(square: _Square, position: Any) -> Any:
     return (position >= 1 - 1 / square.side).all(axis=-1)
 
@@ -79,6 +75,7 @@ def _quadrature(square: _Square, points: int) -> tuple[np.ndarray, Solution]:
     return square.costs + best.values @ mu[:-1], best
 
 
+@usual_promotion
 def navigation(side: int = 4) -> Env:
     """Cross the unit square from (0.1, 0.1) to its top right cell, around a costly middle.
 

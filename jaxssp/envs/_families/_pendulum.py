@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._identity import built_in
-from jaxssp._core._promotion import usual_promotion
 from jaxssp.envs._base import Canvas, Env
 from jaxssp.envs._families._control import Basis, problem, within, wrapped
 
@@ -17,7 +16,6 @@ _BOX = Canvas(
 
 
 @built_in
-@usual_promotion
 def _sample(key: Array, state: Array, action: Array) -> Array:
     angle, velocity = state
     torque = 2 * (action - 1)

@@ -5,7 +5,6 @@ from jax import Array
 
 from jaxssp._core._identity import built_in
 from jaxssp._core._numerics import normal
-from jaxssp._core._promotion import usual_promotion
 from jaxssp.envs._base import Canvas, Env
 from jaxssp.envs._families._control import Basis, problem
 
@@ -17,13 +16,11 @@ _RADIUS, _PRICE_OF_DEPTH = 0.1, 400
 
 
 @built_in
-@usual_promotion
 def _sample(key: Array, state: Array, action: Array) -> Array:
     return jnp.clip(state + _STRIDE * jnp.array(_MOVES)[action] + _NOISE * normal(key, 2), 0, 1)
 
 
 @built_in
-@usual_promotion
 def _cost(state: Array, action: Array) -> Array:
     ends = jnp.array(_PUDDLES)
     distances = jnp.linalg.norm(state - jnp.clip(state, ends[:, 0], ends[:, 1]), axis=1)
