@@ -62,6 +62,11 @@ class Chain:
         outflow = others.sum(axis=1) + self.leaving
         return sparse.diags_array(np.where(outflow > 0, outflow, 1.0)) - others
 
+    @functools.cached_property
+    def distances(self) -> np.ndarray:
+        """[S] The fewest moves to a state that can end the chain. Infinite if it can never end."""
+        return steps_to(self.moves, self.leaving > 0)
+
     def factored(self, rewards: np.ndarray) -> np.ndarray:
         """[S, n] The totals, by LU."""
         try:
@@ -80,20 +85,16 @@ class Chain:
         iteration is slow on a chain that diffuses over a line or a plane, which is where LU does.
         """
         if len(self.leaving) > ALWAYS_FACTORED:
-            rank = steps_to(self.moves, self.leaving > 0) if guess is None else guess
-            order = np.argsort(rank, kind="stable")
-            totals = self._iterated(rewards, guess, order)
+            totals = self._iterated(rewards, guess)
             if totals is not None:
                 return totals, False
         return self.factored(rewards), True
 
-    def _iterated(
-        self, rewards: np.ndarray, guess: np.ndarray | None, order: np.ndarray
-    ) -> np.ndarray | None:
-        iteration = Iteration(self, order)
+    def _iterated(self, rewards: np.ndarray, guess: np.ndarray | None) -> np.ndarray | None:
+        iteration = Iteration(self, self.distances if guess is None else guess)
         totals = np.zeros_like(rewards, float)
         for column, reward in enumerate(rewards.T):
-            start = np.zeros(len(order)) if guess is None or column > 0 else guess
+            start = np.zeros(len(reward)) if guess is None or column > 0 else guess
             if not reward.all():  # A total that is exactly 0 must not be left as noise.
                 start = np.where(np.isinf(steps_to(self.moves, reward > 0)), 0, start)
             found = iteration.solve(reward, start)
@@ -104,49 +105,42 @@ class Chain:
 
 
 class Iteration:
-    """BiCGSTAB, preconditioned by a Gauss–Seidel sweep in `order`, outward from the goal."""
+    """BiCGSTAB, preconditioned by a Gauss–Seidel sweep from low `ranks` [S], near the goal, up."""
 
-    def __init__(self, chain: Chain, order: np.ndarray) -> None:
-        self._order = order
+    def __init__(self, chain: Chain, ranks: np.ndarray) -> None:
+        self._order = order = np.argsort(ranks, kind="stable")
         self._system = chain.system.tocsr()[order][:, order]
         lower = sparse.tril(self._system, format="csc")
         sweep = sparse_linalg.splu(lower, "NATURAL", diag_pivot_thresh=0, relax=1, panel_size=1)
         self._inverse = sparse_linalg.LinearOperator(lower.shape, sweep.solve, dtype=float)
 
     def solve(self, rewards: np.ndarray, start: np.ndarray) -> np.ndarray | None:
-        """[S] The totals, or None if that takes too long."""
-        found = _refined(self._system, self._inverse, rewards[self._order], start[self._order])
-        if found is None:
-            return None
-        totals = np.empty_like(found)
-        totals[self._order] = found
-        return totals
+        """[S] The totals, refined from `start` until each row's residual is only its own rounding.
 
-
-def _refined(
-    system: sparse.csr_array, inverse: object, rewards: np.ndarray, x: np.ndarray
-) -> np.ndarray | None:
-    """Correct x until each row's residual is only its own rounding. None if that takes too long."""
-    magnitudes = abs(system)
-    ulps = 2 + np.sqrt(np.diff(system.indptr))
-    last = np.inf
-    for _ in range(_ROUNDS + 1):
-        residual = rewards - system @ x
-        rounding = EPSILON * (magnitudes @ np.abs(x) + np.abs(rewards))
-        if (np.abs(residual) <= ulps * rounding).all():
-            return x
-        # Rows that are done would drown those of far smaller values.
-        residual = np.where(np.abs(residual) > rounding / 4, residual, 0)
-        size = float(np.linalg.norm(residual))
-        if not 0 < size < 10 * last:
-            return None
-        enough = max(1e-10, min(1e-2, 0.1 * rounding[residual != 0].min() / size))
-        with np.errstate(all="ignore"):  # A breakdown shows in the next residual.
-            change, failed = sparse_linalg.bicgstab(
-                system, residual / size, rtol=enough, maxiter=_ITERATIONS_A_ROUND, M=inverse
-            )
-            if failed > 0 and not np.linalg.norm(residual / size - system @ change) < 1e-4:
+        Returns None if the iteration breaks down or converges too slowly.
+        """
+        system, rewards, x = self._system, rewards[self._order], start[self._order]
+        magnitudes = abs(system)
+        ulps = 2 + np.sqrt(np.diff(system.indptr))
+        last = np.inf
+        for _ in range(_ROUNDS + 1):
+            residual = rewards - system @ x
+            rounding = EPSILON * (magnitudes @ np.abs(x) + np.abs(rewards))
+            if (np.abs(residual) <= ulps * rounding).all():
+                return x[np.argsort(self._order)]
+            # The residuals of converged rows would drown those of rows with far smaller values.
+            residual = np.where(np.abs(residual) > rounding / 4, residual, 0)
+            size = float(np.linalg.norm(residual))
+            if not 0 < size < 10 * last:
                 return None
-        x = x + size * change
-        last = size
-    return None
+            enough = max(1e-10, min(1e-2, 0.1 * rounding[residual != 0].min() / size))
+            residual /= size
+            with np.errstate(all="ignore"):  # A breakdown shows in the next residual.
+                change, failed = sparse_linalg.bicgstab(
+                    system, residual, rtol=enough, maxiter=_ITERATIONS_A_ROUND, M=self._inverse
+                )
+                if failed > 0 and not np.linalg.norm(residual - system @ change) < 1e-4:
+                    return None
+            x = x + size * change
+            last = size
+        return None

@@ -16,7 +16,6 @@ from jaxssp._exact._chains import (
     TooSlow,
     classes_of,
     is_dense,
-    steps_to,
 )
 from jaxssp._exact._pairs import Pairs
 
@@ -42,17 +41,13 @@ class Evaluation:
         self._may_iterate = not in_order and len(leaving) > ALWAYS_FACTORED
 
     @functools.cached_property
-    def _distances(self) -> np.ndarray:
-        return steps_to(self.chain.moves, self.chain.leaving > 0)
-
-    @functools.cached_property
     def _iteration(self) -> Iteration | None:
         """The iterative solver, or None if the moves lie in a narrow band, where LU is cheap."""
         order = csgraph.reverse_cuthill_mckee(self.chain.moves)
         places, entries = np.argsort(order), self.chain.moves.tocoo()
         if np.abs(places[entries.row] - places[entries.col]).max(initial=0) <= ALWAYS_FACTORED:
             return None
-        return Iteration(self.chain, np.argsort(self._distances, kind="stable"))
+        return Iteration(self.chain, self.chain.distances)
 
     @functools.cached_property
     def _by_lu(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -60,7 +55,7 @@ class Evaluation:
 
     def solve(self, rewards: np.ndarray) -> np.ndarray:
         """[N] The totals of `rewards` [N], to about float64's rounding times the hitting time."""
-        if np.isinf(self._distances).any():
+        if np.isinf(self.chain.distances).any():
             raise TooSlow
         rewards = np.where(self.plays, rewards, 0)
         if self._may_iterate and self._iteration is not None:
@@ -106,7 +101,7 @@ class Evaluation:
 
     def traps(self, durations: np.ndarray) -> np.ndarray:
         """[N] bool: the loops that never end, or else the nodes where most of the time goes."""
-        lost = np.isinf(self._distances)
+        lost = np.isinf(self.chain.distances)
         if lost.any():
             return lost & classes_of(self.chain.moves)[1]
         cut_off = Chain(self.chain.moves, self.chain.leaving + durations / _PATIENCE)

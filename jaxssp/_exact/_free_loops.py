@@ -37,23 +37,26 @@ def end_components(pairs: Pairs, allowed: np.ndarray) -> np.ndarray:
         leaving = staying & (pairs.sum_by_pair(crosses) > 0)
         if not leaving.any():
             return labels
-        staying = _without_dead_ends(pairs, staying & ~leaving)
+        staying = without_dead_ends(pairs.owners, pairs.moves, staying & ~leaving)
     unfinished = np.isin(labels[pairs.owners], labels[pairs.owners[leaving]])
     return components(pairs, staying & ~unfinished)
 
 
-def _without_dead_ends(pairs: Pairs, staying: np.ndarray) -> np.ndarray:
-    """Drop the pairs that may lead to a node with no pair left, until there is none."""
-    counts = np.bincount(pairs.owners[staying], minlength=pairs.num_nodes + 1)
-    numbers = np.flatnonzero(staying)
-    arrivals = pairs.moves[numbers].tocsc()
+def without_dead_ends(nodes: np.ndarray, moves: sparse.csr_array, kept: np.ndarray) -> np.ndarray:
+    """[n] bool: `kept`, after repeatedly dropping each pair that may lead to a node with no pair.
+
+    Pair i belongs to `nodes[i]`, and leads to the nodes in row i of `moves`.
+    """
+    counts = np.bincount(nodes[kept], minlength=moves.shape[1])
+    numbers = np.flatnonzero(kept)
+    arrivals = moves[numbers].tocsc()
     dead_ends = np.flatnonzero((counts == 0) & (np.diff(arrivals.indptr) > 0)).tolist()
     if not dead_ends:
-        return staying
+        return kept
     starts = arrivals.indptr.tolist()
     sources = numbers[arrivals.indices].tolist()
-    live = staying.tolist()
-    owners = pairs.owners.tolist()
+    live = kept.tolist()
+    owners = nodes.tolist()
     left = counts.tolist()
     for node in dead_ends:  # The list grows as it is read, by each node at most once.
         for pair in sources[starts[node] : starts[node + 1]]:

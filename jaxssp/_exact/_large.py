@@ -56,8 +56,7 @@ class _Problem:
         q_values = self.q_values(values)
         better = q_values.min(axis=0) < q_values[policy, self.states] * (1 - _NOISE)
         proposal = np.where(better, q_values.argmin(axis=0), policy)
-        chain = self.chain(proposal)
-        return np.where(np.isinf(steps_to(chain.moves, chain.leaving > 0)), policy, proposal)
+        return np.where(np.isinf(self.chain(proposal).distances), policy, proposal)
 
     def sweep_from(self, values: np.ndarray, front: np.ndarray) -> np.ndarray:
         """One backup of each state in turn, outward from `front`, so that news travels far."""

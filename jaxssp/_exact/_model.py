@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from jaxssp._core._tree import pytree
-from jaxssp._exact._chains import Chain, require_quick
+from jaxssp._exact._chains import Chain, require_quick, steps_to
 from jaxssp._exact._names import Names
 
 
@@ -81,11 +81,7 @@ class Model:
 
     def reachable(self) -> np.ndarray:
         """[S] bool: some policy can get there from the start."""
-        starts = np.flatnonzero(self.initial)
-        steps = csgraph.dijkstra(
-            self._graph(self.mask), indices=starts, unweighted=True, min_only=True
-        )
-        return np.isfinite(steps[: self.num_states])
+        return np.isfinite(steps_to(self._graph(self.mask).T, self.initial > 0)[: self.num_states])
 
     def toward_goal(self, allowed: np.ndarray) -> np.ndarray:
         """[S]: the first action of a shortest possible path to the goal, or -1 if there is none."""
@@ -94,17 +90,9 @@ class Model:
         pairs = parents[:goal] - (goal + 1)
         return np.where(pairs >= 0, pairs % allowed.shape[1], -1)
 
-    def distances(self, allowed: np.ndarray, states: np.ndarray) -> np.ndarray:
-        """[S]: the fewest steps in which the allowed actions can lead to one of `states`."""
-        edges = csgraph.dijkstra(
-            self._graph(allowed).T, indices=states, unweighted=True, min_only=True
-        )
-        return edges[: self.num_states] / 3
-
-    def chain(self, policy: np.ndarray) -> Chain:
-        """The moves under `policy`, [S, A] probabilities, of a model without hubs."""
-        first = self.by_state(policy) @ self.rows
-        return Chain(first[:, :-1], first[:, [-1]].toarray()[:, 0])
+    def distances(self, allowed: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """[S]: the fewest steps in which the allowed actions can reach a state marked in `ends`."""
+        return steps_to(self._graph(allowed), ends)[: self.num_states] / 3  # 3 edges make a step.
 
     def totals(
         self, policy: np.ndarray, proper: np.ndarray, *, direct: bool = False
@@ -117,11 +105,11 @@ class Model:
         """
         policy = policy * proper[:, None]
         per_step = np.stack([(policy * self.costs).sum(1), proper], axis=1)
+        first = self.by_state(policy) @ self.rows
         if self.hubs is None:
-            chain = self.chain(policy)
+            chain = Chain(first[:, :-1], first[:, [-1]].toarray()[:, 0])
             totals = chain.factored(per_step) if direct else chain.solve(per_step)[0]
         else:
-            first = self.by_state(policy) @ self.rows
             second = self._second[:, :-1]
             chain = Chain(second @ first, self.hubs[:, -1] + second @ ~proper)
             totals = per_step + first @ chain.factored(second @ per_step)

@@ -40,9 +40,7 @@ def place(names: Names | None, state: int, action: int | None = None) -> str:
     """A state or a pair, for a message."""
     if names is None:
         return f"state {state}" + ("" if action is None else f", action {action}")
-    said = (
-        ""
-        if action is None
-        else f", action {[*names._decoded[1], action][names.words[state, action]]!r}"
-    )
-    return f"state {names.states[state]!r}{said}"
+    if action is None:
+        return f"state {names.states[state]!r}"
+    word = [*names._decoded[1], action][names.words[state, action]]  # −1 picks the action's number.
+    return f"state {names.states[state]!r}, action {word!r}"

@@ -37,8 +37,7 @@ def policy_values(model: Model, policy: np.ndarray) -> np.ndarray:
     It is infinite where the policy may never end, and NaN where float64 cannot give it.
     """
     states, played = model.num_states, policy > 0
-    lost = np.flatnonzero(model.toward_goal(played) < 0)
-    proper = np.isinf(model.distances(played, lost))
+    proper = np.isinf(model.distances(played, model.toward_goal(played) < 0))
     pairs = Pairs.of(model, model.by_state(policy * proper[:, None]), np.arange(states))
     durations = np.append(proper, np.zeros(pairs.num_nodes - states))  # A hub takes no step.
     unit = 2.0**128 if pairs.costs.max() > 1e250 else 1.0  # So that no quick total overflows.
@@ -53,12 +52,12 @@ def policy_values(model: Model, policy: np.ndarray) -> np.ndarray:
         held = np.flatnonzero(is_held)
         known = np.zeros(pairs.num_nodes + 1)
         known[held] = _held_values(pairs, held, quick, costs, times)
-        unknown, known = np.flatnonzero(np.isnan(known)), np.nan_to_num(known)
+        unknown, known = np.isnan(known), np.nan_to_num(known)
         values = quick.totals(costs + pairs.moves @ known) + known[:-1]
     except TooSlow:
         return np.where(proper, np.nan, np.inf)
     is_known = values[:states] < np.finfo(float).max / unit
-    if unknown.size:
+    if unknown.any():
         is_known &= np.isinf(model.distances(played, unknown))
     return np.where(proper, unit * np.where(is_known, values[:states], np.nan), np.inf)
 

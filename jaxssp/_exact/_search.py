@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxssp._exact import _large
 from jaxssp._exact._chains import EPSILON, TooSlow
+from jaxssp._exact._free_loops import without_dead_ends
 from jaxssp._exact._model import Model
 
 _FEW_STATES = 128
@@ -43,17 +44,10 @@ def _without_traps(model: Model, safe: np.ndarray) -> np.ndarray:
     entries = model.rows.tocoo()
     onward = np.zeros(safe.size, bool)
     onward[entries.row[entries.col != entries.row // actions]] = True
-    live, arrivals = safe.ravel() & onward, model.rows.T.tocsr()
-    counts = live.reshape(safe.shape).sum(axis=1)
-    traps = np.flatnonzero(counts == 0).tolist()
-    for trap in traps:  # The list grows as it is read.
-        for pair in arrivals.indices[arrivals.indptr[trap] : arrivals.indptr[trap + 1]].tolist():
-            if live[pair]:
-                live[pair] = False
-                counts[pair // actions] -= 1
-                if counts[pair // actions] == 0:
-                    traps.append(pair // actions)
-    return safe & (live | ~onward).reshape(states, actions) & (counts > 0)[:, None]
+    owners = np.arange(states).repeat(actions)
+    live = without_dead_ends(owners, model.rows[:, :-1], safe.ravel() & onward)
+    has_way_on = live.reshape(safe.shape).any(axis=1, keepdims=True)
+    return safe & (live | ~onward).reshape(safe.shape) & has_way_on
 
 
 def _quick_policy(
@@ -65,7 +59,8 @@ def _quick_policy(
     value iteration on the number of steps runs until its greedy policy is quick enough.
     """
     actions = np.arange(safe.shape[1])
-    steps = np.where(proper, model.distances(safe, np.array([model.num_states])), 0)
+    is_goal = np.append(np.zeros(model.num_states, bool), True)
+    steps = np.where(proper, model.distances(safe, is_goal), 0)
     for sweeps in 4 ** np.arange(8):
         for _ in range(sweeps):
             ahead = np.where(safe, model.expect(steps), np.inf)

@@ -95,12 +95,6 @@ def solve_model(model: Model) -> Solution:
     )
 
 
-def _durations(model: Model) -> np.ndarray:
-    """[N] How many steps a move from each node takes: 1 from a state, and 0 from a hub."""
-    hubs = 0 if model.hubs is None else len(model.hubs)
-    return np.append(np.ones(model.num_states), np.zeros(hubs))
-
-
 def _proved(
     model: Model, safe: np.ndarray, policy: np.ndarray, values: np.ndarray, times: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
@@ -109,7 +103,7 @@ def _proved(
     proper = safe.any(axis=1)
     weights = sparse.diags_array(safe.ravel().astype(float), format="csr")
     pairs = Pairs.of(model, weights, np.arange(states).repeat(actions))
-    durations = _durations(model)
+    durations = np.append(np.ones(states), np.zeros(pairs.num_nodes - states))  # 0 for a hub.
     in_order = model.hubs is not None
     choice = np.where(proper, np.arange(states) * actions + policy, -1)
     choice = np.append(choice, np.arange(safe.size, len(pairs.owners)))
