@@ -11,50 +11,45 @@ from jaxssp.envs._readers._outcomes import number
 
 _WHOLE = re.compile(r"(0|[1-9]\d{0,14})([.,]0+)?")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # 1,000 may be one or a thousand.
-_SPACED = re.compile(r"-?[1-9]\d{0,2}(\s\d{3})+([.,]\d*)?")  # 1 000 can only be a thousand.
 
 
 class Numbers:
-    """Numbers with a decimal point, or else all with a decimal comma."""
+    """Reads a table's numbers, which must all have the same decimal mark.
+
+    The mark is `decimal`, or else that of the first number that has only one reading, such as 0,5.
+    Spaces may group thousands. A point or a comma may do so only if `decimal` names the other.
+    """
 
     def __init__(self, decimal: str | None) -> None:
-        self._given = decimal and choice("decimal", decimal, (".", ","))
-        self._mark = self._given
-        self._doubts: dict[str, tuple[int, str]] = {}
+        self._mark = decimal and choice("decimal", decimal, (".", ","))
+        separator = {".": r"[\s,]", ",": r"[\s.]"}.get(decimal or "", r"\s")
+        self._thousands = re.compile(rf"-?[1-9]\d{{0,2}}(?:({separator})\d{{3}})+(?!\1)([.,]\d*)?")
+        self._first_uses: dict[str, tuple[int, str]] = {}  # The line and the text, for each mark.
 
     def read(self, text: str, line: int, what: str) -> float:
-        text = text.replace("−", "-")  # The minus sign of typeset text.
-        if text.endswith("%"):
-            return self.read(text.removesuffix("%").rstrip().replace("%", "?"), line, what) / 100
-        if _SPACED.fullmatch(text):
-            text = "".join(text.split())
-        if self._given:
-            thousands = "." if self._given == "," else ","
-            if re.fullmatch(rf"-?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{self._given}]\d*)?", text):
-                text = text.replace(thousands, "")
+        """The value of a cell: a decimal, a fraction or a percentage. `what` names it in errors."""
+        digits = text.replace("−", "-").removesuffix("%").rstrip()  # − is the typeset minus sign.
+        if grouped := self._thousands.fullmatch(digits):
+            digits = digits.replace(grouped[1], "")
         for mark in ".,":
-            if mark in text and mark != self._mark:
-                if not self._given and _GROUPED.fullmatch(text):
-                    self._doubts.setdefault(mark, (line, text))
-                elif self._mark:
-                    raise self._unclear(line, text)
-                else:
+            if mark in digits:
+                self._first_uses.setdefault(mark, (line, text))
+                if not self._mark and not _GROUPED.fullmatch(digits):
                     self._mark = mark
-        return number(text.replace(",", "."), line, what)
+        if self._mark and len(self._first_uses) > 1:
+            self.decimal_mark(usual=None)  # Raises, as two marks cannot both be the decimal one.
+        return number(digits.replace(",", "."), line, what) / (100 if text.endswith("%") else 1)
 
     def decimal_mark(self, usual: str | None) -> str | None:
-        """The mark that all numbers so far have used. Raises if one of them is in doubt."""
+        """The file's decimal mark, or `usual` if no number shows it. Raises if one has another."""
         settled = self._mark or usual
-        for mark, doubt in self._doubts.items():
+        for mark, (line, text) in self._first_uses.items():
             if mark != settled:
-                raise self._unclear(*doubt)
+                raise ValueError(
+                    f"line {line}: {text[:40]!r} may have a decimal mark or a mark for thousands: "
+                    "write all numbers alike, and pass decimal='.' or decimal=','"
+                )
         return settled
-
-    def _unclear(self, line: int, text: str) -> ValueError:
-        return ValueError(
-            f"line {line}: {text[:40]!r} may have a decimal mark or a mark for thousands: write "
-            "all numbers alike, and pass decimal='.' or decimal=','"
-        )
 
 
 class Numbering:
