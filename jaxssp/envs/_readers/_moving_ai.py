@@ -95,6 +95,4 @@ def read(
     labels = [f"({i}, {j})" for i, j in (np.hstack([x, y]) - 1).tolist()]
     names = Names.of(labels, list(_MOVES), np.broadcast_to(np.arange(8), (states, 8)))
     env = from_model(dataclasses.replace(model, names=names))
-    return dataclasses.replace(
-        env, cells=jnp.asarray(np.where(numbers == end, states, numbers), jnp.int32)
-    )
+    return env._with_map(jnp.asarray(np.where(numbers == end, states, numbers), jnp.int32))

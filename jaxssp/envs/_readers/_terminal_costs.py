@@ -131,10 +131,8 @@ class Goals:
         if np.isnan(goals).all(axis=1).any():  # A goal without rows is cheaper than the rest.
             return False
         is_goals_alone = np.isnan(others).all(axis=0) & ~np.isnan(goals).all(axis=0)
-        if (
-            _are_all_equal(self.costs).all() and not is_goals_alone.any()
-        ):  # One cost for each action.
-            return True
+        if _are_all_equal(self.costs).all() and not is_goals_alone.any():
+            return True  # The cost depends only on the action.
         if not _are_all_equal(goals.ravel()):
             return False
         cost = np.nanmax(goals)
