@@ -1,1 +1,1 @@
-"""A finite problem in float64, and its optimum. All of it runs on the host."""
+"""Finite problems in float64, their optimum and their policies' values, all on the host."""

@@ -12,15 +12,15 @@ from jaxssp._exact._model import Model
 from jaxssp._exact._pairs import Pairs
 
 _MAX_DENSE = 2048
-_MAX_WORK = 2**34  # In moves that are followed, each of which takes a nanosecond or two.
-_TRIAL_WORK = 2**30  # What is spent on a longer sum, in the hope that it settles.
-_STEP_OVERHEAD = 5000  # Of one product in Python, in moves.
-_DENSE_SPEED = 16  # The terms of a dense product that take as long as one move.
+_MAX_WORK = 2**34  # In matrix entries visited, each of which takes a nanosecond or two.
+_TRIAL_WORK = 2**30  # The work spent on a long sum to see whether its terms settle.
+_STEP_OVERHEAD = 5000  # Python's overhead for one product, in the same unit.
+_DENSE_SPEED = 16  # How many terms of a dense product take as long as one sparse entry.
 _SETTLED = 1e-12
 
 
 def capped_values(model: Model, policy: np.ndarray, steps: int) -> np.ndarray:
-    """[S] What `policy`, [S, A] probabilities, pays in `steps` steps or until the goal.
+    """[S] The expected cost of `policy`, [S, A] probabilities, over at most `steps` steps.
 
     A state without actions pays nothing more. A sum that overflows is NaN.
     """
@@ -45,13 +45,13 @@ def capped_values(model: Model, policy: np.ndarray, steps: int) -> np.ndarray:
 
 
 def _with_goal(moves: sparse.csr_array, ends: np.ndarray) -> sparse.csr_array:
-    """The square matrix whose last node is the goal, so that each row sums to 1."""
+    """`moves` with an absorbing goal as its last node, which is reached with the chances `ends`."""
     blocks = [[moves, sparse.csr_array(ends[:, None])], [None, sparse.eye_array(1)]]
     return sparse.block_array(blocks, format="csr")
 
 
 def _sum(moves: Any, costs: np.ndarray, steps: int) -> np.ndarray:
-    """[N] The totals of `steps` steps. Two steps are made into one for as long as that is cheap."""
+    """[N] The expected cost of `steps` steps, by repeated squaring while the matrix stays cheap."""
     size, totals = len(costs), np.zeros(len(costs))
     most_entries = 4 * moves.nnz
     while steps > 1:
@@ -79,7 +79,10 @@ def _work(moves: sparse.csr_array) -> int:
 
 
 def _stepped(moves: sparse.csr_array, costs: np.ndarray, steps: int, last: Any) -> np.ndarray:
-    """[N] The totals of `steps` steps, after which `last` [N] is paid. Or it raises `TooSlow`."""
+    """[N] The expected cost of `steps` steps plus a final cost `last` [N], one step at a time.
+
+    A long sum is extrapolated if it settles. Raises `TooSlow` if no method is quick enough.
+    """
     if steps * _work(moves) > _TRIAL_WORK:
         with contextlib.suppress(TooSlow):
             return _if_settled(moves, costs, steps, last)
@@ -91,7 +94,7 @@ def _stepped(moves: sparse.csr_array, costs: np.ndarray, steps: int, last: Any) 
 
 
 def _if_all_end(moves: sparse.csr_array, costs: np.ndarray, steps: int) -> np.ndarray:
-    """[N] The totals without a cap, if hardly an episode lasts `steps` steps. Or `TooSlow`."""
+    """[N] The uncapped values. Raises `TooSlow` unless a cap of `steps` changes them negligibly."""
     nodes = np.arange(len(costs) - 1)
     chain = Evaluation(Pairs(nodes, costs[:-1], moves[:-1]).merged(nodes), False)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -105,10 +108,10 @@ def _if_all_end(moves: sparse.csr_array, costs: np.ndarray, steps: int) -> np.nd
 
 
 def _if_settled(moves: sparse.csr_array, costs: np.ndarray, steps: int, last: Any) -> np.ndarray:
-    """[N] As `_stepped`, if the expected cost of a step soon stops changing. Or `TooSlow`.
+    """[N] As `_stepped`, but extrapolated once the expected cost of a step stops changing.
 
-    In a closed class of nodes, all later costs lie within the range of the present ones. So they
-    settle once each class has mixed, and the episodes have ended or entered one.
+    In a closed class of nodes, all later step costs lie within the range of the present ones, which
+    bounds the error. Raises `TooSlow` if that bound is still large after `_TRIAL_WORK`.
     """
     labels, is_closed = classes_of(moves)
     may_pay = np.isfinite(steps_to(moves, costs > 0))[:, None]

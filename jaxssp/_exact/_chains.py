@@ -43,7 +43,7 @@ def steps_to(moves: sparse.csr_array, ends: np.ndarray) -> np.ndarray:
 
 
 def classes_of(moves: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """[S] Each state's class of states that can reach each other, and whether no move leaves it."""
+    """[S] Each state's strongly connected class, and [S] whether that class is closed."""
     count, labels = csgraph.connected_components(moves, connection="strong")
     entries, is_open = moves.tocoo(), np.zeros(count, bool)
     is_open[labels[entries.row[labels[entries.row] != labels[entries.col]]]] = True
@@ -53,7 +53,7 @@ def classes_of(moves: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
 @dataclasses.dataclass(frozen=True)
 class Chain:
     moves: sparse.csr_array  # [S, S]
-    leaving: np.ndarray  # [S] The chance that it ends.
+    leaving: np.ndarray  # [S] The chance that the next step ends the chain.
 
     @functools.cached_property
     def system(self) -> sparse.csr_array:
@@ -79,10 +79,11 @@ class Chain:
     def solve(
         self, rewards: np.ndarray, guess: np.ndarray | None = None
     ) -> tuple[np.ndarray, bool]:
-        """[S, n] The totals, and True if LU gave them. `guess` [S] estimates their first column.
+        """[S, n] The totals, and whether LU was used. `guess` [S] estimates their first column.
 
-        LU fills in on a chain that mixes quickly, which is where an iteration does well. An
-        iteration is slow on a chain that diffuses over a line or a plane, which is where LU does.
+        A large chain tries the iterative solver first, and falls back on LU. The iteration suits
+        chains that mix quickly, where LU fills in. LU suits those that diffuse over a line or a
+        plane.
         """
         if len(self.leaving) > ALWAYS_FACTORED:
             totals = self._iterated(rewards, guess)
@@ -105,7 +106,7 @@ class Chain:
 
 
 class Iteration:
-    """BiCGSTAB, preconditioned by a Gauss–Seidel sweep from low `ranks` [S], near the goal, up."""
+    """BiCGSTAB, preconditioned by a Gauss–Seidel sweep over the states by ascending `ranks` [S]."""
 
     def __init__(self, chain: Chain, ranks: np.ndarray) -> None:
         self._order = order = np.argsort(ranks, kind="stable")

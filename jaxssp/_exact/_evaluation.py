@@ -1,4 +1,4 @@
-"""A policy's totals, each to its own rounding, however slow the policy and unequal the costs."""
+"""Policy evaluation with a small relative error in each state, even for very slow policies."""
 
 import functools
 from collections.abc import Callable
@@ -26,9 +26,9 @@ _TRAP_SHARE = 1e-4
 
 
 class Evaluation:
-    """The chain of one pair for each node, with a solver that is set up once.
+    """The Markov chain of a policy, given as one pair for each node, with a cached linear solver.
 
-    `in_order` eliminates the nodes as they are numbered, which suits a model with hubs.
+    `in_order` makes LU eliminate the nodes as they are numbered, which suits a model with hubs.
     """
 
     def __init__(self, pairs: Pairs, in_order: bool) -> None:
@@ -67,9 +67,9 @@ class Evaluation:
         return self._by_lu(rewards)
 
     def totals(self, rewards: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
-        """[N] The totals of `rewards` ≥ 0, corrected until they settle. Or `guess`, if it is right.
+        """[N] The totals of `rewards` ≥ 0, by iterative refinement. An accurate `guess` is kept.
 
-        Raises `TooSlow` if they do not settle.
+        Raises `TooSlow` if the refinement does not converge.
         """
         rewards = np.where(self.plays, rewards, 0)
         totals = self.solve(rewards) if guess is None else guess
@@ -79,7 +79,7 @@ class Evaluation:
             residuals, _ = self.pairs.gains(rewards, totals)
             if (np.abs(residuals) <= _SETTLED * rewards).all():
                 return totals
-            if totals is guess:  # Corrections would leave its noise in a total of 0.
+            if totals is guess:  # Refining a wrong guess would leave noise in totals of exactly 0.
                 totals = self.solve(rewards)
                 continue
             if self._may_iterate:  # The iteration stalls on totals that cancel.
@@ -92,7 +92,7 @@ class Evaluation:
         raise TooSlow
 
     def is_quicker_than(self, limit: float, durations: np.ndarray) -> bool:
-        """Whether every node ends within `limit`, if a step from each takes `durations` [N]."""
+        """Whether all expected times to the end are below `limit`. A step takes `durations` [N]."""
         try:
             times = self.solve(durations)
         except TooSlow:
@@ -100,7 +100,7 @@ class Evaluation:
         return bool(((times >= 0) & (times < limit)).all())
 
     def traps(self, durations: np.ndarray) -> np.ndarray:
-        """[N] bool: the loops that never end, or else the nodes where most of the time goes."""
+        """[N] bool: the nodes of loops that never end, or else those that take the most time."""
         lost = np.isinf(self.chain.distances)
         if lost.any():
             return lost & classes_of(self.chain.moves)[1]

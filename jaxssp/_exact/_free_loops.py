@@ -1,4 +1,4 @@
-"""Sets of nodes among which a policy can move for ever, and their merging into one node."""
+"""End components: sets of nodes among which a policy can move for ever."""
 
 import numpy as np
 from scipy import sparse
@@ -26,9 +26,9 @@ def leaders_of(labels: np.ndarray) -> np.ndarray:
 
 
 def end_components(pairs: Pairs, allowed: np.ndarray) -> np.ndarray:
-    """[N + 1] A label for each set in which the `allowed` pairs can stay, and visit every node.
+    """[N + 1] Each node's end component: a set that the `allowed` pairs can tour and never leave.
 
-    A set that takes too many passes to find is left as single nodes.
+    A component that is not found within `_MAX_PASSES` is left as single nodes.
     """
     staying = allowed & (pairs.counts > 0)
     for _ in range(_MAX_PASSES):

@@ -1,4 +1,4 @@
-"""Policy iteration on many states, where plain steps would be too many and too dear."""
+"""Policy iteration for large problems, with a good first policy and a look-ahead by sweeps."""
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +14,10 @@ _FRONT_SHARE = 1000
 
 
 def shortest_path_policy(model: Model, safe: np.ndarray, fallback: np.ndarray) -> np.ndarray:
-    """A proper policy that is optimal if a move which misses its aim can simply be tried again."""
+    """[S] A proper first policy: shortest paths where an edge weighs its cost over its chance.
+
+    That is optimal if a move that misses its aim can simply be tried again.
+    """
     states, actions = safe.shape
     pairs = np.flatnonzero(safe)
     edges, costs = model.rows[pairs].tocoo(), model.costs.ravel()[pairs]
@@ -44,7 +47,7 @@ class _Problem:
         self.costs = np.where(proper, np.where(safe, model.costs, np.inf).T, 0.0)
 
     def q_values(self, values: np.ndarray) -> np.ndarray:
-        """[A, S]"""
+        """[A, S] Q for `values` [S]. Actions come first, so that a minimum over them is fast."""
         return self.costs + (self.moves @ values).reshape(self.costs.shape)
 
     def chain(self, policy: np.ndarray) -> Chain:
@@ -59,7 +62,11 @@ class _Problem:
         return np.where(np.isinf(self.chain(proposal).distances), policy, proposal)
 
     def sweep_from(self, values: np.ndarray, front: np.ndarray) -> np.ndarray:
-        """One backup of each state in turn, outward from `front`, so that news travels far."""
+        """`values` after one Gauss–Seidel sweep outward from the states marked in `front`.
+
+        One such sweep carries an improvement along a whole path, where a plain backup moves it one
+        step.
+        """
         size, entries = len(values), self.moves.tocoo()
         graph = sparse.csr_array((entries.data, (entries.row % size, entries.col)), (size, size))
         steps = steps_to(graph, front)
@@ -85,7 +92,7 @@ class _Problem:
 def improve(
     model: Model, safe: np.ndarray, policy: np.ndarray, proper: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From a proper policy to one that seems optimal. Returns it, V and the hitting times.
+    """Policy iteration from a proper `policy`. Returns the last policy, V and the hitting times.
 
     Value iteration runs between two evaluations, so that one improvement looks many steps ahead.
     """
@@ -123,7 +130,7 @@ def improve(
                 found = totals(proposal, problem.costs[proposal, problem.states], ahead)
                 if (proposal != policy).any() and (found - values).sum() < 0:
                     break
-            else:  # What is left is too small to be seen here.
+            else:  # Neither lowers the values, so any remaining gain is lost in rounding.
                 break
             bar.set_postfix_str(f"values fell by {(values - found).max():.1e}", refresh=False)
             bar.update()

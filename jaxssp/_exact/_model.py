@@ -59,12 +59,12 @@ class Model:
         return (self.rows @ (self._second @ np.append(values, 0.0))).reshape(self.costs.shape)
 
     def q_values(self, values: np.ndarray, safe: np.ndarray) -> np.ndarray:
-        """[S, A] Infinite but for the `safe` pairs, which lead to finite `values` alone."""
+        """[S, A] Q for `values` [S]. Infinite outside `safe`, the pairs with finite successors."""
         ahead = self.expect(np.where(np.isfinite(values), values, 0))
         return np.where(safe, self.costs + ahead, np.inf)
 
     def by_state(self, weights: np.ndarray) -> sparse.csr_array:
-        """[S, S·A]: each state's pairs, weighted."""
+        """[S, S·A]: the matrix that sums each state's pairs with `weights` [S, A]."""
         used = np.flatnonzero(weights)
         entries = weights.ravel()[used].astype(float), (used // weights.shape[1], used)
         return sparse.csr_array(entries, shape=(self.num_states, weights.size))
@@ -80,7 +80,7 @@ class Model:
         return sparse.block_array(blocks, format="csr")
 
     def reachable(self) -> np.ndarray:
-        """[S] bool: some policy can get there from the start."""
+        """[S] bool: the states that some policy can reach from the start."""
         return np.isfinite(steps_to(self._graph(self.mask).T, self.initial > 0)[: self.num_states])
 
     def toward_goal(self, allowed: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from jaxssp._core._tree import pytree
 
 @pytree
 class Names:
-    """They are held as arrays, so that a problem can cross jit with them."""
+    """The names of states and actions, encoded as arrays so that a problem can pass through jit."""
 
     text: np.ndarray  # [bytes] uint8: JSON of the states' names, and of the words for actions.
     words: np.ndarray  # [S, A] int32: which word each pair has, or −1.
@@ -37,7 +37,7 @@ class Names:
 
 
 def place(names: Names | None, state: int, action: int | None = None) -> str:
-    """A state or a pair, for a message."""
+    """The words for a state or a pair in a message, such as "state 3, action 1"."""
     if names is None:
         return f"state {state}" + ("" if action is None else f", action {action}")
     if action is None:

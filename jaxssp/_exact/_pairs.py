@@ -1,4 +1,4 @@
-"""A problem as a graph, in the form that keeps a small gain beside a large value."""
+"""A problem as a graph of state-action pairs, on which Q − V is computed without cancellation."""
 
 import dataclasses
 import functools
@@ -15,11 +15,11 @@ from jaxssp._exact._model import Model
 class Pairs:
     """n state-action pairs over N nodes. Node N is the goal, whose value is 0.
 
-    The nodes are a model's states and then its hubs, each of which has one free action. Staying
-    put changes no value, so only the moves to other nodes are held. A pair with no such move is of
-    no use, and that is also how a pair is left out without renumbering the others.
+    The nodes are a model's states and then its hubs, each of which has one free action. Staying put
+    changes no value, so only the moves to other nodes are stored. A pair without moves is
+    *unusable*, and emptying a pair removes it without renumbering the others.
 
-    A *choice* is [N] integers: the pair that each node plays, or −1 where the value is held at 0.
+    A *choice* is a policy as [N] integers: the pair that each node plays, or −1 for a value of 0.
     """
 
     owners: np.ndarray  # [n] The node that has the pair.
@@ -28,7 +28,7 @@ class Pairs:
 
     @classmethod
     def of(cls, model: Model, weights: sparse.csr_array, owners: np.ndarray) -> Self:
-        """The mixtures `weights` [n, S·A] of a model's pairs, and after them its hubs."""
+        """A pair for each row of `weights` [n, S·A], a mixture of the model's, and for each hub."""
         moves, costs = weights @ model.rows, weights @ model.costs.ravel()
         if model.hubs is not None:
             states, hubs = model.num_states, sparse.csr_array(model.hubs)
@@ -88,7 +88,7 @@ class Pairs:
         return choice
 
     def chosen(self, choice: np.ndarray) -> "Pairs":
-        """The N pairs of a choice."""
+        """The pair that each node plays under `choice` [N]. A node that plays none has no moves."""
         plays = choice >= 0
         moves = self.moves[choice]
         moves = _filtered_moves(moves, np.repeat(plays, np.diff(moves.indptr)), moves.indices)

@@ -40,7 +40,7 @@ def policy_values(model: Model, policy: np.ndarray) -> np.ndarray:
     proper = np.isinf(model.distances(played, model.toward_goal(played) < 0))
     pairs = Pairs.of(model, model.by_state(policy * proper[:, None]), np.arange(states))
     durations = np.append(proper, np.zeros(pairs.num_nodes - states))  # A hub takes no step.
-    unit = 2.0**128 if pairs.costs.max() > 1e250 else 1.0  # So that no quick total overflows.
+    unit = 2.0**128 if pairs.costs.max() > 1e250 else 1.0  # Scales huge costs against overflow.
     costs = pairs.costs / unit
     try:
         first = (durations > 0) & (pairs.outflows < 1 / MAX_HITTING_TIME)
@@ -73,7 +73,7 @@ def _in_small_loops(pairs: Pairs) -> np.ndarray:
 def _without_traps(
     pairs: Pairs, durations: np.ndarray, held: np.ndarray, in_order: bool
 ) -> tuple[np.ndarray, Evaluation, np.ndarray]:
-    """Add to `held` [N] until the chain that ends at those nodes, or at the goal, is quick.
+    """Add trap nodes to `held` [N] until the chain that stops at held nodes is quick to end.
 
     Returns the held nodes as a mask, that chain, and its [N] hitting times.
     """
@@ -85,7 +85,7 @@ def _without_traps(
             require_quick(times[takes_time & ~held])
             return held, quick, times
         traps = np.flatnonzero(quick.traps(durations) & takes_time)
-        if number < _SPARING_ROUNDS:  # One node is usually enough, however wide its trap is.
+        if number < _SPARING_ROUNDS:  # Hold one node of each trap, which is usually enough.
             inside = np.append(traps, np.flatnonzero(~takes_time & quick.plays))  # With the hubs.
             _, labels = csgraph.connected_components(quick.chain.moves[inside][:, inside])
             traps = traps[np.unique(labels[: len(traps)], return_index=True)[1]]
@@ -96,7 +96,10 @@ def _without_traps(
 def _held_values(
     pairs: Pairs, held: np.ndarray, quick: Evaluation, costs: np.ndarray, times: np.ndarray
 ) -> np.ndarray:
-    """The values of the `held` nodes. NaN for those beyond float64, or for all if they are many."""
+    """The values of the `held` nodes, from the small chain that moves from one of them to the next.
+
+    A value that float64 cannot give is NaN. All are NaN if too many nodes are held.
+    """
     if not 0 < len(held) <= min(_MAX_HELD, _MAX_HELD_TIMES_NODES / pairs.num_nodes):
         return np.full(len(held), np.nan)
     first = pairs.moves[held][:, :-1]
@@ -110,10 +113,10 @@ def _held_values(
 
 @np.errstate(all="ignore")
 def _eliminated(chances: np.ndarray, rewards: np.ndarray) -> np.ndarray:
-    """[n, k] The totals of `rewards` [n, k] under `chances` [n, n + 1], whose last column ends.
+    """[n, k] The totals of `rewards` [n, k] under `chances` [n, n + 1], with the goal last.
 
-    Each pivot is the sum of a node's ways out, and not 1 less its chance of staying. So every
-    total has a small relative error, however slow the chain is.
+    This is Gaussian elimination in which each pivot is the sum of a node's ways out, and not 1
+    minus its chance of staying. Nothing cancels, so the relative error is small on any chain.
     """
     size = len(chances)
     table = np.hstack([chances, rewards])

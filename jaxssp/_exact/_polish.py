@@ -1,4 +1,4 @@
-"""Policy iteration that tells the smallest gains from rounding, to finish the search's work."""
+"""Policy iteration that resolves gains near rounding, for when the search's policy is unproved."""
 
 import hashlib
 
@@ -13,19 +13,19 @@ from jaxssp._exact._pairs import Pairs
 def polish(
     pairs: Pairs, choice: np.ndarray, durations: np.ndarray, resolution: float, in_order: bool
 ) -> np.ndarray:
-    """Improve a choice until no move gains `resolution` of its node's value.
+    """Improve `choice` [N] until no switch gains more than a share `resolution` of a node's value.
 
-    It stays among the policies that end within 10¹³ steps, where a step takes `durations` [N].
+    Only policies that end within 10¹³ steps are accepted, where a step takes `durations` [N].
     """
     evaluation = Evaluation(pairs.chosen(choice), in_order)
     seen = set()
     with _progress.bar(None, desc="polishing", unit=" policies", delay=3, leave=False) as bar:
-        # It ends when a choice comes up again, as one that no switch improves does.
+        # Stop when a choice repeats: either no switch improved it, or rounding made a cycle.
         while (digest := hashlib.sha256(choice.tobytes()).digest()) not in seen:
             seen.add(digest)
             values = evaluation.totals(evaluation.pairs.costs)
             gains, rounding = pairs.gains(pairs.costs, values)
-            # What the values lost to rounding is itself a total, of the policy's own gains.
+            # Correct for the error of `values`, which is the total of the policy's own gains.
             gains, _ = pairs.gains(gains, evaluation.solve(gains[choice]))
             needed = 2 * rounding + resolution * pairs.outflows * values[pairs.owners] + TINY
             scores = np.where(gains < -needed, gains, 0)

@@ -27,7 +27,7 @@ _SPARE_ROUNDS = 1000
 
 
 def error_by_scaling(pairs: Pairs, choice: np.ndarray, values: np.ndarray) -> float:
-    """A bound on |V − V*| / V in one pass. It is infinite if free pairs make that too hard.
+    """A bound on |V − V*| / V in one pass. Infinite if a pair's cost is too small for the method.
 
     Where V misses each inequality by at most δ c, L = V / (1 + δ) and U = V / (1 − δ) meet them.
     """
@@ -43,7 +43,7 @@ def error_by_scaling(pairs: Pairs, choice: np.ndarray, values: np.ndarray) -> fl
 
 
 def error_above(evaluation: Evaluation, values: np.ndarray) -> np.ndarray:
-    """[N] U − V, for the policy of `evaluation`."""
+    """[N] U − V, where U is a proved upper bound on the value of the policy of `evaluation`."""
     gains, rounding = evaluation.pairs.gains(evaluation.pairs.costs, values)
     return -_shift(evaluation, -gains - rounding, values)
 
@@ -51,12 +51,12 @@ def error_above(evaluation: Evaluation, values: np.ndarray) -> np.ndarray:
 def error_below(
     pairs: Pairs, choice: np.ndarray, values: np.ndarray, allowed: np.ndarray, in_order: bool
 ) -> np.ndarray:
-    """[N] V − L. The search gives up once that passes `allowed` [N], and such nodes get infinity.
+    """[N] V − L, for a proved lower bound L. Infinite at nodes where that would pass `allowed` [N].
 
-    It is policy iteration from `choice`, on costs that are lowered by the rounding. That makes a
-    free loop look like a gain, so its nodes are merged into one. L is then the same on all of them,
-    and the loop's gain is exactly its cost. A loop that is left too rarely for float64 is merged
-    too. That is always sound, and it lowers L only if the loop is worth waiting in.
+    L comes from policy iteration from `choice`, on costs that are lowered by the rounding. That
+    makes a free loop look like a gain, so its nodes are merged into one. L is then the same on all
+    of them, and the loop's gain is exactly its cost. A loop that is left too rarely for float64 is
+    merged too. Merging is always sound, and lowers L only if the loop is worth waiting in.
     """
     goal = pairs.num_nodes
     # No cost is negative, so L = 0 needs no proof.
@@ -98,7 +98,7 @@ def error_below(
         slack = _slack(pairs, floors, shift)
         if (slack >= 0).all():
             return errors
-        if rounds >= _PATIENT_ROUNDS:  # A deficit moves by one tie a round, so take all ties now.
+        if rounds >= _PATIENT_ROUNDS:  # Switch at ties too, or each one would take a round.
             slack = slack - _margins(pairs, base, shift) / 4
         worst = pairs.least(slack)
         doubted = (worst >= 0) & (slack[worst] < 0)
@@ -129,14 +129,17 @@ def _slack(pairs: Pairs, floors: np.ndarray, shift: np.ndarray) -> np.ndarray:
 
 
 def _margins(pairs: Pairs, values: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    """[n] A slack that is more than a solve for `shift` leaves in its residuals."""
+    """[n] The slack to aim for in each pair: more than the residual of a solve for `shift`."""
     sizes = np.abs(shift) + EPSILON * values
     nearby = pairs.outflows * sizes[pairs.owners] + pairs.moves @ np.append(sizes, 0)
     return np.where(nearby > 0, _MARGIN * nearby + TINY, 0)
 
 
 def _shift(evaluation: Evaluation, floors: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """[N] A shift that leaves each pair of `evaluation` a little slack, and none a deficit."""
+    """[N] A shift of `values` that makes the gain of each pair of `evaluation` slightly positive.
+
+    `floors` [N] are lower bounds on the gains before the shift.
+    """
     pairs, shift = evaluation.pairs, evaluation.solve(floors)
     for _ in range(MAX_CORRECTIONS):
         gains, rounding = pairs.gains(floors, shift)

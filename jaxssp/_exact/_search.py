@@ -28,7 +28,10 @@ def search(
 
 
 def safe_actions(model: Model) -> tuple[np.ndarray, np.ndarray]:
-    """The actions that keep the goal sure, and a policy of them that gets there (-1 if none)."""
+    """[S, A] The actions after which the goal can still be reached surely, and [S] a proper policy.
+
+    The policy is −1 in the states from which no policy surely reaches the goal.
+    """
     safe = model.mask
     while True:  # Each pass removes an action.
         policy = model.toward_goal(safe)
@@ -39,7 +42,7 @@ def safe_actions(model: Model) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _without_traps(model: Model, safe: np.ndarray) -> np.ndarray:
-    """Remove the actions that may lead to a state with no way on, until none is left."""
+    """`safe`, after repeatedly removing the actions that may lead to a state with no way out."""
     states, actions = safe.shape
     entries = model.rows.tocoo()
     onward = np.zeros(safe.size, bool)

@@ -16,8 +16,8 @@ from jaxssp._exact._polish import polish
 from jaxssp._exact._search import safe_actions, search
 
 _MAX_ERROR = 1e-8  # As a share of each value. A problem with no such proof is refused.
-_GOOD_ERROR = 1e-10  # With such a proof, the search for a better policy ends.
-# The coarser one comes first, since it leaves alone the ties that only rounding breaks.
+_GOOD_ERROR = 1e-10  # Once this share is proved, the policy is polished no further.
+# The least gains that `polish` takes. The coarser is first, as it ignores ties broken by rounding.
 _RESOLUTIONS = 1e-12, _proof.NEGLIGIBLE
 
 
@@ -107,7 +107,7 @@ def _proved(
     in_order = model.hubs is not None
     choice = np.where(proper, np.arange(states) * actions + policy, -1)
     choice = np.append(choice, np.arange(safe.size, len(pairs.owners)))
-    # A value may be as small as a rare event makes it. Below this, it counts as 0.
+    # Rare events can make a value arbitrarily small, so this absolute error is always allowed.
     paid = model.costs[safe & (model.costs > 0)]
     least_error = EPSILON * paid.min() if paid.size else 0.0
 
@@ -151,7 +151,7 @@ def _proved(
 def _errors(
     pairs: Pairs, choice: np.ndarray, evaluation: Evaluation, values: np.ndarray, least_error: float
 ) -> np.ndarray:
-    """[N] Bounds on |V − V*|. They hold only if all are finite."""
+    """[N] Bounds on |V − V*|. If any is infinite, the proof failed and the others mean nothing."""
     share = _proof.error_by_scaling(pairs, choice, values)
     if share <= _GOOD_ERROR:
         return share * values

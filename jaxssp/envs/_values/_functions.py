@@ -113,5 +113,5 @@ def _nan_where(unknown: Array, values: Array, inputs: Array) -> Array:
 
 
 def _nan_unless_valid(values: Array, proper: Array, is_valid: Array) -> Array:
-    # As a factor, so that the derivative is NaN too.
+    # Multiplying by NaN, unlike selecting it, makes the derivative NaN too.
     return jnp.where(proper, values * jnp.where(is_valid, 1, jnp.nan), jnp.inf)

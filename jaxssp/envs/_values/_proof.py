@@ -17,12 +17,12 @@ from jaxssp.envs._values._totals import MAX_ERROR, MAX_SWEEPS
 @pytree
 class _Bound:
     states: Array  # [S] L
-    hubs: Array  # [m] Each is held to the inequality as a state with one free action.
+    hubs: Array  # [m] L at the hubs, each treated as a state with one free action.
     holds: Array  # [] bool
 
 
 def is_optimal(tables: Tables, safe: Array, values: Array, longest_time: Array) -> Array:
-    """[] bool: V* is proved to be near `values` [S], a policy's, which are 0 at dead ends."""
+    """[] bool: whether V* is provably near a policy's `values` [S], which are 0 at dead ends."""
     epsilon = jnp.finfo(values.dtype).eps
     share = jnp.minimum(8 * epsilon**0.5 + 32 * epsilon * longest_time, MAX_ERROR)
     # Costs of both signs can cancel, so the error of a value is then that of the largest.
@@ -66,14 +66,17 @@ def _with_slack(values: Array, share: Array, least: Array) -> Array:
 
 
 def _lowered(bounds: Array, costs: Array, chances: Array, ahead: Array, least_size: Array) -> Array:
-    """[n] `bounds`, each lowered until its pairs [n, A] hold, whose slots lead to `ahead`."""
+    """[n] `bounds`, each lowered until Bellman's inequality holds for all of its node's pairs.
+
+    `costs` is [n, A]. `chances` and `ahead` are [n, A, K]: each slot's chance and its next bound.
+    """
     own, outflows = bounds[:, None], chances.sum(axis=2)
     units = jnp.where(own != 0, jnp.abs(own), 1)  # A rare, small gain must not underflow.
     steps = jnp.where(chances > 0, (ahead - own[..., None]) / units[..., None], 0)
     gains = costs / units + (chances * steps).sum(axis=2)
     rounding = jnp.finfo(bounds.dtype).eps * jnp.maximum(jnp.abs(own), least_size)
     enough = own + units * (gains / jnp.where(outflows > 0, outflows, 1)) - rounding
-    # Its lowest successor always does, so a free loop comes to rest at one exact level.
+    # The lowest successor's bound is always low enough, so a free loop settles at one exact level.
     level = jnp.where(chances > 0, ahead, jnp.inf).min(axis=2)
     enough = jnp.where(costs >= 0, jnp.maximum(enough, level), enough)
     return jnp.where((gains < 0) & (outflows > 0), enough, own).min(axis=1)

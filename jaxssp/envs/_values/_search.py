@@ -13,13 +13,16 @@ _MAX_REPAIRS = 32
 
 
 def _never_ends(tables: Tables, policy: Array) -> Array:
-    """[S] bool: `policy` can never reach the goal."""
+    """[S] bool: the states from which `policy` cannot reach the goal."""
     own = tables.only(policy)
     return toward_goal(own, own.mask) < 0
 
 
 def safe_start(tables: Tables) -> tuple[Array, Array]:
-    """The actions that keep the goal sure, and a proper policy of them that takes few steps."""
+    """[S, A] The actions after which the goal can still be reached surely, and [S] a first policy.
+
+    The policy is proper, and is chosen to take few steps so that it can be evaluated accurately.
+    """
 
     def prune(safe: Array) -> Array:
         lost = toward_goal(tables, safe) < 0
@@ -42,10 +45,11 @@ def safe_start(tables: Tables) -> tuple[Array, Array]:
 
 
 def _repaired(tables: Tables, policy: Array, proposal: Array, shares: Array) -> Array:
-    """`proposal`, without the switches from `policy` that close a loop.
+    """`proposal`, without the switches from `policy` that close a loop and so never end.
 
-    Only rounding can make those look good, so they gain the least `shares` [S] of their values. The
-    switches that merely lead to the loop are kept: undoing them too would stall the iteration.
+    Only rounding makes such a switch look good, so those with the least relative gain, `shares`
+    [S], are undone first. Undoing the switches that merely lead to the loop would stall the
+    iteration.
     """
 
     def undo_weakest(last: tuple[Array, Array]) -> tuple[Array, Array]:

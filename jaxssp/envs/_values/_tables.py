@@ -1,4 +1,4 @@
-"""A finite problem's arrays in JAX, and the questions that its graph answers."""
+"""A finite problem's arrays in JAX, with expectations and reachability over them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -43,11 +43,11 @@ class Tables:
         if self.hubs is None:
             return ahead[self.targets] - values[:, None, None]
         means = matmul(self.hubs, ahead)
-        lost = (self.hubs * (ahead - means[:, None])).sum(axis=1)  # To the means' rounding.
+        lost = (self.hubs * (ahead - means[:, None])).sum(axis=1)  # The rounding error of `means`.
         return (means[self.targets] - values[:, None, None]) + lost[self.targets]
 
     def least_error(self) -> Array:
-        """[] A value that counts as 0: the rounding of the least cost that is not 0."""
+        """[] The absolute error that is always allowed: the rounding of the least nonzero cost."""
         least = jnp.where(self.costs != 0, jnp.abs(self.costs), jnp.inf).min()
         return jnp.where(jnp.isinf(least), 0, jnp.finfo(least.dtype).eps * least)
 
@@ -78,7 +78,7 @@ def tables_of(env: Env, caller: str) -> Tables:
 
 
 def until_same(step: Callable[[Array], Array], start: Array) -> Array:
-    """Apply a step that only ever changes entries one way, until it changes none."""
+    """The fixed point of `step` from `start`. `step` must change each entry at most once."""
 
     def advance(pair: tuple[Array, Array]) -> tuple[Array, Array]:
         return (after := step(pair[0])), (after == pair[0]).all()

@@ -1,4 +1,4 @@
-"""A policy's expected totals until the goal, each to about its own rounding."""
+"""A policy's expected totals until the goal, in JAX, with a small relative error in each state."""
 
 import functools
 from collections.abc import Callable
@@ -21,9 +21,9 @@ _Linear = Callable[[Array], Array]
 
 
 class TracedChain:
-    """The moves under `weights` [S, A], from the states that are `proper` [S].
+    """The Markov chain of the policy `weights` [S, A], on the states that are `proper` [S].
 
-    `cut_off` is a further rate at which each of those ends.
+    `cut_off` is an extra rate at which the chain ends in each of those states.
     """
 
     def __init__(self, tables: Tables, weights: Array, proper: Array, cut_off: float = 0) -> None:
@@ -61,11 +61,11 @@ class TracedChain:
 
 
 def too_slow(tables: Tables, weights: Array, proper: Array) -> Array:
-    """[S] bool: the states that take too long to solve. So do all that can lead to one of them.
+    """[S] bool: the states whose hitting time is too long for the working precision.
 
-    The chain itself may be singular, so LU is given one that is also cut off at random, after T
-    steps on average. Where that takes under T / 2 steps from each state that can be reached, the
-    true chain takes under T.
+    The caller must also mark every state that can lead to one of these. The chain itself may be
+    singular, so LU is given one that is also cut off at random, after T steps on average. Where
+    that takes under T / 2 steps from each state that can be reached, the true chain takes under T.
     """
     ones = proper.astype(float)
     limit = MAX_ERROR / float(jnp.finfo(ones.dtype).eps)
@@ -102,7 +102,7 @@ class _Factors:
 
 
 def _factor(flows: Array, targets: Array, proper: Array, cut_off: float) -> _Factors:
-    """Other pivots than the diagonal would mix the rounding of large totals into small ones.
+    """Factor I − P with diagonal pivots, which keep large totals' rounding out of small ones.
 
     The diagonal is the largest of its row, so the transpose is factored, and weights break ties.
     """
@@ -125,7 +125,7 @@ def _by_lu(factors: _Factors, system: _Linear, rewards: Array) -> Array:
 def _by_sweeps(system: _Linear, rewards: Array) -> Array:
     """rewards + P rewards + P² rewards + ..., or NaN if that does not settle."""
     first = _sweep(system, rewards, 0)
-    # That stops short by its rounding times the hitting time, which the passes taken exceed.
+    # That sum may be short by its rounding times the hitting time, which is below `first.passes`.
     enough = jnp.finfo(rewards.dtype).eps * jnp.abs(first.totals) / first.passes
     rest = _sweep(system, rewards - system(first.totals), enough)
     return jnp.where((first.settled & rest.settled).all(), first.totals + rest.totals, jnp.nan)
