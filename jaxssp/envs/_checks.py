@@ -108,14 +108,14 @@ def _require_entries(
 
 
 def entries_at(table: sparse.coo_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """`table[rows, columns]`, also where there are none."""
+    """`table[rows, columns]` as a NumPy vector, even if the lists of indices are empty."""
     return table.tocsr()[rows, columns] if len(rows) else np.zeros(0)
 
 
 def _slot_costs(
     rows: sparse.coo_array, paid: np.ndarray, table: sparse.csr_array, actions: int
 ) -> np.ndarray:
-    """The cost of each entry of `table`, which is `rows` with repeated entries added up."""
+    """The cost of each entry of `table`: the weighted mean of `paid` over its repeats in `rows`."""
     paid = np.where(rows.data > 0, paid, 0).astype(np.float64)
     _require_entries("the cost", paid, rows, actions, "finite and at least 0")
     shares = rows.data / np.where(rows.data > 0, entries_at(table, *rows.coords), 1)

@@ -33,7 +33,7 @@ def problem(
     cost: Any = _unit_cost,
     **functions: Any,
 ) -> Env:
-    """A problem whose least cost is 1, with features over its box."""
+    """Build a problem from `functions`, with features over `box` and a least cost of 1."""
     assert box.actions is not None
     choice("features", basis, typing.get_args(Basis))
     sizes = {"side": side, "tilings": tilings} if basis == "tiles" else {"side": side}

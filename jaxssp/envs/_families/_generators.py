@@ -37,7 +37,7 @@ def _mixture(
     costs: np.ndarray,
     goal_probabilities: np.ndarray,
 ) -> FiniteEnv:
-    """Each pair mixes d hubs, each with a cost, a chance of the goal and a next-state law."""
+    """A linear SSP whose pairs are random mixtures of d hubs, each with its own cost and moves."""
     states, actions = integer("num_states", sizes[0]), integer("num_actions", sizes[1])
     require_size("the features", states, actions, len(costs))
     features = simplex(rng, states, actions, len(costs), power=2.0)

@@ -56,7 +56,7 @@ def from_cells(cells: np.ndarray, error_probability: float) -> FiniteEnv:
 
     @functools.cache
     def drive(row: int, column: int, down: int, right: int) -> list[tuple[int, float]]:
-        """Where that velocity leads, as (state, probability); −1 is the goal."""
+        """The outcomes of a move at that velocity, as (state, probability). The goal is −1."""
         for i, j in crossed_cells(down, right):
             symbol = track.get((row + i, column + j), "@")
             if symbol in "f@":

@@ -38,7 +38,10 @@ def terminal_costs(
     costs: np.ndarray,
     paid: np.ndarray | None,
 ) -> np.ndarray:
-    """[S + 1] As `Goals.terminal_costs`, which here may also be given a cost for each state."""
+    """[S + 1] The cost of arriving at each goal, from the option `given`.
+
+    Arrays accept the forms of `Goals.terminal_costs`, and also a vector with a cost for each state.
+    """
     (states, actions), columns = costs.shape, rows.shape[1]
     if given is None and paid is not None and _is_paid_on_arrival(rows, paid, is_goal, actions):
         return np.zeros(states + 1)

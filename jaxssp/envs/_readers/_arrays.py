@@ -85,7 +85,7 @@ def from_arrays(
         price_rows = prices.by_pair(read_as)
         pairs = np.arange(states * actions)
         paid = _checks.entries_at(price_rows, *rows.coords)
-        # Only a goal that has no moves reads this: it is taken to stay where it is.
+        # The cost of staying put, which serves as the own cost of a goal that has no moves.
         by_pair = _checks.entries_at(price_rows, pairs, pairs // actions).reshape(states, actions)
         precision = max(precision, prices.precision)
     if layout == "ASS" and by_pair.shape == (actions, states) != (states, actions):
@@ -127,10 +127,11 @@ def model_of(
     features: Any = None,
     terminal: np.ndarray | None = None,
 ) -> Model:
-    """As `checked_model`, but with [S] named goals, and without the actions of infinite cost.
+    """Build a checked `Model` from rows in which the states marked in `is_goal` [S] are goals.
 
-    A move into a named goal leads to the goal column, and so does each of its actions. Both pay
-    its entry of `terminal` [S + 1], and its actions pay nothing else.
+    A move into such a state is redirected to the goal column, and pays that state's entry of
+    `terminal` [S + 1] on top. The state's own actions end at once, and pay only that entry. Actions
+    of infinite cost are dropped. The other arguments are as for `checked_model`.
     """
     states, actions = costs.shape
     terminal = np.zeros(states + 1) if terminal is None else terminal
@@ -161,7 +162,7 @@ def model_of(
     model = dataclasses.replace(model, targets=np.minimum(model.targets, states))
     if not model.initial[is_goal].any():
         return model
-    # That one step must teach a linear agent nothing.
+    # An episode that starts at a goal takes one step. Zero features keep agents from fitting it.
     table = None if model.features is None else model.features * ~is_goal[:, None, None]
     return dataclasses.replace(model, features=table, named_goals=is_goal)
 
@@ -169,7 +170,10 @@ def model_of(
 def _with_fees(
     costs: np.ndarray, paid: np.ndarray | None, row: np.ndarray, used: np.ndarray, fees: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """`costs` and `paid` with `fees` added. `paid` becomes None if one cost a pair is enough."""
+    """`costs` and `paid`, with each move's terminal cost in `fees` added.
+
+    `paid` becomes None if all moves of each pair then cost the same.
+    """
     before = costs.ravel()[row] if paid is None else paid
     after = np.where(before < 0, before, before + fees)  # A fee must not hide a wrong cost.
     by_pair = np.zeros(costs.size)

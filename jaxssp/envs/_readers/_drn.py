@@ -27,7 +27,7 @@ def read(
     initial: int | None = None,
     terminal_costs: Any = None,
 ) -> FiniteEnv:
-    """See `load`."""
+    """Read a `.drn` file. `load` describes the options."""
     with open_text(path, MAX_BYTES) as file:
         lines = ((line, text) for line, text in enumerate(file, start=1) if text.strip())
         header = Header(lines)
@@ -87,7 +87,7 @@ def _cost_source(models: list[str], cost: str | float | None) -> tuple[int | Non
 
 
 class _Body:
-    """The lines after `@model`, taken one at a time."""
+    """A parser of the lines after `@model`, which `take` is given one at a time."""
 
     def __init__(self, header: Header, models: list[str], cost: str | float | None) -> None:
         self.outcomes = Outcomes()

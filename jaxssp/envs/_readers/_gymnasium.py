@@ -77,7 +77,7 @@ def from_gymnasium(
     ended = ended.astype(bool)
     if not np.isin(target, own_states).all():
         raise ValueError(f"P leads to a state outside {own_states[0]} to {own_states[-1]}")
-    arrives = ended & (target != state)  # An end state's own loop says nothing of it.
+    arrives = ended & (target != state)  # A self-loop's reward is not that of arriving.
     arrives = arrives if arrives.any() else ended
     falls = ended & np.isin(target, _holes(core, goal, target[arrives], reward[arrives]))
 

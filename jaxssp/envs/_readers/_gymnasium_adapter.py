@@ -20,7 +20,7 @@ _mask = jax.jit(lambda env, state: env.action_mask(state))
 
 
 class Adapter(gymnasium.Env):
-    """See `to_gymnasium`."""
+    """The Gymnasium environment that `to_gymnasium` returns."""
 
     def __init__(self, problem: Env, dtype: Any = None) -> None:
         if not isinstance(problem, Env) or problem.batch_shape:

@@ -38,7 +38,7 @@ _SAY_THE_GOAL = (
 class _Ending:
     """Which steps reach the goal, and what follows the environment's other ends."""
 
-    is_goal: Partial  # Of the observation and the reward.
+    is_goal: Partial  # (observation, reward) -> bool
     failure_cost: Array  # []
     restarts: bool = static()
 
@@ -46,14 +46,14 @@ class _Ending:
 @pytree
 @usual_promotion
 class GymnaxEnv(Env):
-    """See `from_gymnax`."""
+    """A gymnax environment as a problem, built by `from_gymnax`."""
 
     space: FunctionSpace
     _reset: Partial
     _step: Partial
     _cost: Partial
     _ending: _Ending | None = None  # None if every end is the goal.
-    _end_rewards: tuple[float, float] | None = static(default=None)  # Any other stops its seed.
+    _end_rewards: tuple[float, float] | None = static(default=None)  # See `_checked_ends`.
     _canvas: Canvas | None = static(default=None)
     reference: None = None
     _place: Array | None = None  # [] Its number in a stack, from `envs.stack`.
@@ -108,13 +108,13 @@ def _advance(
 
 
 def _move(step: Callable[..., Any], key: Array, state: State, action: Array) -> tuple[State, Array]:
-    """`_advance`, to a state of the same types."""
+    """As `_advance`, with the next state cast to the dtypes of `state`."""
     moved, reward = _advance(step, key, state, action)
     return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), moved, state), reward
 
 
 def _first_state(reset: Callable[..., Any], step: Callable[..., Any], key: Array) -> State:
-    """gymnax may start from whole numbers that a step turns into floats."""
+    """A first state in the dtypes that a step gives, since gymnax may start from integers."""
     observation, inner = reset(key)
     state = {"observation": observation, "inner": inner, "ended": jnp.bool_(False)}
     later = jax.eval_shape(functools.partial(_advance, step), key, state, jnp.int32(0))[0]
@@ -216,7 +216,7 @@ def from_gymnax(
         price = fixed(cost if callable(cost) else jnp.negative, reward)
     space = _space_of(features, reset, step, int(actions))
     is_lake = getattr(env, "name", None) == _LAKE
-    if is_lake:  # Its goal may be too far for any walk.
+    if is_lake:  # Random walks may never reach the lake's goal, so read its tables.
         _require_costs(jax.vmap(price)(env.reward_schedule))
         goal = _goal_of_lake(env, on_failure) if goal is None else goal
     ending = _ending(goal, on_failure, failure_cost, (moved["observation"], reward))
@@ -302,10 +302,12 @@ def _require_costs(costs: Any) -> None:
 
 
 def _checked_ends(walks: Walks, counts_steps: bool) -> tuple[float, float] | None:
-    """Object to ends that may be no goals. Returns the rewards to which a run must hold them.
+    """Raise or warn if the walks suggest that some of the environment's ends are not goals.
 
-    Where the cost follows the reward, a failure pays its own price, so the problem is still the
-    environment's. With one cost for every step, the quickest failure would be optimal.
+    With one cost for every step (`counts_steps`), the quickest failure would be optimal, so doubt
+    is an error. Where the cost follows the reward, a failure pays its own price, so doubt is a
+    warning. Returns the range of rewards that an end must have during a run, or None for no such
+    check.
     """
     if not walks.ended.any():
         warnings.warn(

@@ -19,7 +19,7 @@ from jaxssp.envs._spaces import State
 
 _WALKS, _STEPS = 256, 1024
 _LONGEST_HABIT = 32  # The mean number of steps for which the steadiest walk repeats an action.
-_LATE = 2**30  # A time past any clock, but for the time limit that was lifted.
+_LATE = 2**30  # A time past any deadline, but short of the lifted time limit.
 _MARGIN = 1.5  # Ends may differ by so many times the range of the other steps' rewards.
 
 
@@ -31,8 +31,8 @@ class Walks:
     costs: np.ndarray
     lengths: np.ndarray  # The steps of the episode so far, with this one.
     ended: np.ndarray
-    ended_early: np.ndarray  # It would have, with its clock set back to 0.
-    ended_late: np.ndarray  # It would have, with its clock far ahead.
+    ended_early: np.ndarray  # The step would have ended the episode with the clock at 0.
+    ended_late: np.ndarray  # Likewise, with the clock far ahead.
 
     def doubt(self) -> str | None:
         """A reason to think that some ends are not goals, or None. Some walk must have ended."""
@@ -56,7 +56,7 @@ class Walks:
         return None
 
     def usual_end_rewards(self) -> tuple[float, float]:
-        """An end that pays outside this range is of another kind than those that were met."""
+        """The range of the rewards at the ends that the walks met, widened by a margin."""
         ends = self.rewards[self.ended]
         return float(ends.min() - self._margin()), float(ends.max() + self._margin())
 
@@ -71,7 +71,10 @@ def walk(
     cost: Callable[[Array], Array],
     num_actions: int,
 ) -> Walks:
-    """Some walks draw each action afresh. Others keep one for a while, and so get further."""
+    """Run random walks, and record each step's reward, cost and whether it ended the episode.
+
+    Some walks draw each action afresh. Others repeat an action for a while, and so get further.
+    """
 
     def one_walk(key: Array, habit: Array) -> tuple[Array, ...]:
         def step(carry: tuple[State, Array, Array], key: Array) -> tuple[Any, tuple[Array, ...]]:
@@ -99,8 +102,8 @@ def step_without_limit(env: Any, params: Any) -> Callable[[Array, Any, Array], A
     """gymnax's `step_env(key, inner, action)`, in which `max_steps_in_episode` ends no episode.
 
     Observations, rewards and dynamics may read that limit, so `params` stay as they are. gymnax's
-    own environments test the limit outside `step_env`, and so need nothing more. One whose ends
-    compile differently under another limit has its time-outs ignored, at the price of more steps.
+    own environments test the limit outside `step_env`, and need nothing more. If an environment's
+    `done` compiles differently under another limit, each step is repeated to detect time-outs.
     """
 
     def step(params: Any, key: Array, inner: Any, action: Array) -> Any:

@@ -14,11 +14,11 @@ LAYOUTS = ("SAS", "ASS")
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Three axes, of which the first two may be in either order."""
+    """An [S, A, ·] or [A, S, ·] table, whose order of axes may not be known yet."""
 
-    rows: sparse.coo_array  # Those two are flattened.
+    rows: sparse.coo_array  # The first two axes, flattened into one.
     shape: tuple[int, ...]
-    layout: str | None  # As far as the form tells.
+    layout: str | None  # None if neither the caller nor the input's form gives it.
     precision: float
 
     def sizes(self, layout: str) -> tuple[int, ...]:
@@ -26,7 +26,7 @@ class Table:
         return self.shape[:2] if layout == "SAS" else self.shape[1::-1]
 
     def by_pair(self, layout: str) -> sparse.coo_array:
-        """[S·A, columns]"""
+        """[S·A, columns] The rows in state-major order, if the table is in `layout`."""
         if layout == "SAS":
             return self.rows
         (states, actions), rows = self.sizes(layout), self.rows
@@ -40,7 +40,7 @@ def is_sparse_list(table: Any) -> bool:
 
 
 def read(name: str, table: Any, layout: str | None, named_goal: bool) -> Table:
-    """A dense or sparse array, a list of sparse matrices, or a matrix with a row a pair."""
+    """Read a dense or sparse array, a list of sparse matrices, or a matrix with a row per pair."""
     if is_sparse_list(table):
         if len({np.shape(block) for block in table}) > 1:
             raise ValueError(f"the sparse matrices in {name} differ in shape")
@@ -70,7 +70,7 @@ def read(name: str, table: Any, layout: str | None, named_goal: bool) -> Table:
 
 
 def layout_of(table: Table, cost_shape: tuple[int, ...], named_goal: bool) -> str:
-    """The one layout that the shapes allow."""
+    """The layout that the shapes of the table and the costs imply. Raises if none or both fit."""
     shape = table.shape
     candidates = LAYOUTS if table.layout is None else (table.layout,)
     spare = {name: shape[2] - table.sizes(name)[0] for name in candidates}

@@ -33,7 +33,7 @@ def read_lines(path: Path) -> list[str]:
 def sized_rows(
     lines: list[str], width: int, height: int, limit: int, first_line: int, *, is_trimmed: bool
 ) -> list[str]:
-    """The rows of a map that states its size. If `is_trimmed`, they may lack trailing spaces."""
+    """The rows of a map whose header gives its size. With `is_trimmed`, short rows are padded."""
     if not 0 < width * height <= limit:
         raise ValueError(
             f"the sizes before line {first_line} make {height:,} × {width:,} cells; "
@@ -58,7 +58,7 @@ def sized_rows(
 def as_cells(
     rows: list[str], symbols: Collection[str] | None, limit: int, first_line: int
 ) -> np.ndarray:
-    """[rows, columns] characters, with short rows filled by spaces. None allows all that print."""
+    """[rows, columns] characters, padded with spaces. `symbols=None` allows any that prints."""
     width = max(map(len, rows), default=0)
     if len(rows) * width > limit:
         raise ValueError(f"the map has {len(rows):,} × {width:,} cells; the limit is {limit:,}")

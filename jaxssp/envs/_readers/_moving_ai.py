@@ -71,9 +71,11 @@ def _state_at(name: str, point: Any, numbers: np.ndarray) -> int:
 def read(
     lines: list[str], *, initial: Any = None, goal: Any = None, slip: float = 0.0
 ) -> FiniteEnv:
-    """See `load`."""
+    """Build the problem from the lines of a Moving AI map. `load` describes the options."""
     slip, cells = real("slip", slip, 0, 1), _cells(lines)
-    terrain = np.isin(cells, list(_GROUND)) + 2 * (cells == _WATER)  # No move joins the two.
+    terrain = np.isin(cells, list(_GROUND)) + 2 * (
+        cells == _WATER
+    )  # No move joins ground and water.
     numbers = np.where(terrain > 0, np.cumsum(terrain > 0).reshape(cells.shape) - 1, -1)
     start, end = _state_at("initial", initial, numbers), _state_at("goal", goal, numbers)
     y, x = (axis[:, None] + 1 for axis in np.nonzero(terrain))

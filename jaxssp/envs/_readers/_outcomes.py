@@ -20,7 +20,7 @@ MAX_BYTES = 2**30
 
 
 def number(text: str, line: int, what: str) -> float:
-    """A decimal, or a fraction such as 1/3."""
+    """Parse a decimal, or a fraction such as 1/3. An error names the `line` and `what` was read."""
     try:
         if "/" in text:
             return float(fractions.Fraction(*map(int, text.split("/", 1))))
@@ -39,7 +39,7 @@ def listed(labels: Any) -> list[Any]:
 
 
 class Outcomes:
-    """Columns that grow a line at a time, at 8 bytes a number."""
+    """The outcomes read so far, in packed arrays, since a file may have millions of lines."""
 
     def __init__(self) -> None:
         self._whole, self._real = array.array("q"), array.array("d")
@@ -52,12 +52,12 @@ class Outcomes:
 
     @property
     def indices(self) -> np.ndarray:
-        """[4, n] Each outcome's line, state, action and next state. It is a view, to renumber."""
+        """[4, n] Each outcome's line, state, action and next state, as a writable view."""
         return np.frombuffer(self._whole, np.int64).reshape(-1, 4).T
 
     @property
     def numbers(self) -> np.ndarray:
-        """[2, n] Its probability and its cost."""
+        """[2, n] Each outcome's probability and cost."""
         return np.frombuffer(self._real).reshape(-1, 2).T
 
     def names(self, states: Sequence[str], actions: Sequence[str], words: np.ndarray) -> Names:
@@ -70,7 +70,7 @@ class Outcomes:
         return Names.of(states, actions, table)
 
     def _rows(self, names: Names) -> sparse.coo_array:
-        """[S·A, S], with an entry for each outcome."""
+        """[S·A, S] The transition probabilities, with an entry for each outcome."""
         _, state, action, target = self.indices
         states, actions = names.words.shape
         places = state * actions + action, target

@@ -67,7 +67,10 @@ class Numbering:
         return self._numbers[spelling]
 
     def order_by_size(self, columns: list[np.ndarray], decimal_mark: str | None) -> None:
-        """If all are whole numbers, renumber them and `columns`. Then 2.0 and 2 are one label."""
+        """If all labels are whole numbers, renumber them by size, also in `columns`, in place.
+
+        Labels of equal value, such as 2.0 and 2, become one.
+        """
         matches = [_WHOLE.fullmatch(name) for name in self.names]
         if not all(matches) or self._may_be_thousands(columns, decimal_mark):
             return

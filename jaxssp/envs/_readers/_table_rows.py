@@ -9,7 +9,7 @@ from typing import Any
 
 _HEADER_WITHIN = 1000  # Lines.
 _SEPARATORS = ",;\t|"
-_TITLES = {  # Ours, and then that of CRAAM and MDPs.jl.
+_TITLES = {  # Each column's titles: ours first, and then that of CRAAM and MDPs.jl.
     "state": ("state", "idstatefrom"),
     "action": ("action", "idaction"),
     "next_state": ("nextstate", "idstateto"),
@@ -83,7 +83,7 @@ def _rows(lines: Iterator[str], header: HeaderRow) -> Iterator[tuple[int, list[s
     """The rows of data, without other columns, blank rows and repeats of the header."""
     reader, width = _cells(lines, header.separator), len(header.titles)
     columns, places = list(header.places), list(header.places.values())
-    model_place = None  # A robust problem of CRAAM's lists several models, told apart here.
+    model_place = None  # The column that tells apart the models of a robust CRAAM problem.
     if "idoutcome" in header.titles and "state" not in header.titles:
         model_place = header.titles.index("idoutcome")
     models = set()

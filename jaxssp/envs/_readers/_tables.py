@@ -25,7 +25,7 @@ def read(
     cost: float | None = None,
     terminal_costs: Any = None,
 ) -> FiniteEnv:
-    """See `load`."""
+    """Read a `.csv` or `.tsv` file. `load` describes the options."""
     states, actions, outcomes, numbers = Numbering(), Numbering(), Outcomes(), Numbers(decimal)
     step_cost = None if cost is None else real("cost", cost)
     with open_text(path, MAX_BYTES) as file:
@@ -70,8 +70,8 @@ def read(
 def _action_numbers(states: np.ndarray, words: np.ndarray) -> np.ndarray:
     """[n] Each outcome's action number, given the number of its action's name in `words`.
 
-    That is the name's own number, unless states mostly have names of their own. Then each state
-    counts its actions from 0, which keeps the table narrow.
+    Usually the two are the same. But if there are over four times as many names as any state has
+    actions, each state numbers its own actions from 0, which keeps the [S, A] tables narrow.
     """
     count = int(words.max()) + 1
     pairs, which = np.unique(states * count + words, return_inverse=True)
@@ -80,7 +80,7 @@ def _action_numbers(states: np.ndarray, words: np.ndarray) -> np.ndarray:
 
 
 def _find(states: Numbering, option: str, labels: Any) -> list[int]:
-    if isinstance(labels, tuple):  # The command line makes one of 1,2 and of (1, 2).
+    if isinstance(labels, tuple):  # The command line parses both 1,2 and (1, 2) as a tuple.
         parts = list(map(str, labels))
         for name in ",".join(parts), f"({','.join(parts)})", f"({', '.join(parts)})":
             if name in states.names:

@@ -15,9 +15,9 @@ _ROUNDING = 1e-9
 
 
 def mean_costs(rows: sparse.coo_array, paid: np.ndarray, actions: int) -> np.ndarray:
-    """[S, A] The mean of `paid`, the cost of each entry of `rows`. NaN is a missing action.
+    """[S, A] Each pair's mean of `paid`, the cost of each entry of `rows`. NaN if it is missing.
 
-    An infinite cost marks one too, unless its state has no other kind.
+    A pair of infinite cost counts as missing too, unless its state has no pair of finite cost.
     """
     used = rows.data > 0
     pairs, chances = rows.row[used], rows.data[used].astype(np.float64)
@@ -34,13 +34,13 @@ class Goals:
     """The goals of an input, and how that input refers to them."""
 
     is_goal: np.ndarray  # [S] bool. A last column for the goal is state S, and is not among them.
-    costs: np.ndarray  # [S, A] Of all the input's own rows, as from `mean_costs`.
+    costs: np.ndarray  # [S, A] The mean cost of each pair, goals included, from `mean_costs`.
     find: Callable[[Any], list[int]]  # The states that a key of `terminal_costs` stands for.
     keys: Sequence[Any]  # What `goal=` lists, if that has an order.
     names: Names | None = None
 
     def terminal_costs(self, given: Any) -> np.ndarray:
-        """[S + 1] From one number, "own", costs by goal, or a list in the order of `goal=`."""
+        """[S + 1] The cost of arriving at each state, from any form of the option `given`."""
         terminal = np.zeros(len(self.is_goal) + 1)
         if isinstance(given, np.ndarray):
             given = given.tolist()

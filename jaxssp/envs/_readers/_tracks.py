@@ -15,7 +15,7 @@ _MDP_LIB_CELLS = {"o": "error-prone cells", "P": "potholes"}
 
 
 def read_zmdp(path: Path, *, error_probability: float | None = None) -> FiniteEnv:
-    """Lines of `name value`, a line of dashes, and then the map."""
+    """Read a `.racetrack` file: lines of `name value`, a line of dashes, and then the map."""
     lines = read_lines(path)
     divider = next((n for n, line in enumerate(lines) if line.lstrip().startswith("-")), None)
     if divider is None:
@@ -43,7 +43,7 @@ def read_zmdp(path: Path, *, error_probability: float | None = None) -> FiniteEn
 
 
 def read_barto(path: Path, *, error_probability: float = 0.1) -> FiniteEnv:
-    """The width, the height, and then the map."""
+    """Read a `.track` file: the width, the height, and then the map."""
     lines, sizes, used = read_lines(path), list[int](), 0
     while len(sizes) < 2 and used < len(lines):
         line, used = lines[used].strip(), used + 1
