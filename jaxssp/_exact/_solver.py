@@ -16,8 +16,8 @@ from jaxssp._exact._polish import polish
 from jaxssp._exact._search import safe_actions, search
 
 _MAX_ERROR = 1e-8  # As a share of each value. A problem with no such proof is refused.
-_GOOD_ERROR = 1e-10  # With such a proof, the search for a better policy ends.
-# The coarser one comes first, since it leaves alone the ties that only rounding breaks.
+_GOOD_ERROR = 1e-10  # Once this share is proved, the policy is polished no further.
+# The least gains that `polish` takes. The coarser is first, as it ignores ties broken by rounding.
 _RESOLUTIONS = 1e-12, _proof.NEGLIGIBLE
 
 
@@ -95,12 +95,6 @@ def solve_model(model: Model) -> Solution:
     )
 
 
-def _durations(model: Model) -> np.ndarray:
-    """[N] How many steps a move from each node takes: 1 from a state, and 0 from a hub."""
-    hubs = 0 if model.hubs is None else len(model.hubs)
-    return np.append(np.ones(model.num_states), np.zeros(hubs))
-
-
 def _proved(
     model: Model, safe: np.ndarray, policy: np.ndarray, values: np.ndarray, times: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
@@ -109,11 +103,11 @@ def _proved(
     proper = safe.any(axis=1)
     weights = sparse.diags_array(safe.ravel().astype(float), format="csr")
     pairs = Pairs.of(model, weights, np.arange(states).repeat(actions))
-    durations = _durations(model)
+    durations = np.append(np.ones(states), np.zeros(pairs.num_nodes - states))  # 0 for a hub.
     in_order = model.hubs is not None
     choice = np.where(proper, np.arange(states) * actions + policy, -1)
     choice = np.append(choice, np.arange(safe.size, len(pairs.owners)))
-    # A value may be as small as a rare event makes it. Below this, it counts as 0.
+    # Rare events can make a value arbitrarily small, so this absolute error is always allowed.
     paid = model.costs[safe & (model.costs > 0)]
     least_error = EPSILON * paid.min() if paid.size else 0.0
 
@@ -157,7 +151,7 @@ def _proved(
 def _errors(
     pairs: Pairs, choice: np.ndarray, evaluation: Evaluation, values: np.ndarray, least_error: float
 ) -> np.ndarray:
-    """[N] Bounds on |V − V*|. They hold only if all are finite."""
+    """[N] Bounds on |V − V*|. If any is infinite, the proof failed and the others mean nothing."""
     share = _proof.error_by_scaling(pairs, choice, values)
     if share <= _GOOD_ERROR:
         return share * values

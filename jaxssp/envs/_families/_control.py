@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxssp._core._arguments import choice
 from jaxssp._core._identity import built_in
+from jaxssp._core._promotion import usual_promotion
 from jaxssp.envs._base import Canvas, Env
 from jaxssp.envs._features._named import named_features
 from jaxssp.envs._functions import from_functions
@@ -22,6 +23,7 @@ def _unit_cost(state: Array, action: Array) -> Array:
     return jnp.ones(())
 
 
+@usual_promotion
 def problem(
     box: Canvas,
     basis: Basis,
@@ -31,7 +33,7 @@ def problem(
     cost: Any = _unit_cost,
     **functions: Any,
 ) -> Env:
-    """A problem whose least cost is 1, with features over its box."""
+    """Build a problem from `functions`, with features over `box` and a least cost of 1."""
     assert box.actions is not None
     choice("features", basis, typing.get_args(Basis))
     sizes = {"side": side, "tilings": tilings} if basis == "tiles" else {"side": side}
