@@ -180,21 +180,19 @@ class Tile:
 
         Where the loop pauses changes no result, so the chunks can follow the clock.
         """
-        if self._prober is None:
-            yield from self._chunks_of(self._job)
-            return
-        for points in range(int(np.min(self._progress.recorded)) + 1, self._num_points + 1):
+        first = self._num_points  # Without a probe, there is no point to stop at before the last.
+        if self._prober is not None:
+            first = int(np.min(self._progress.recorded)) + 1
+        for points in range(first, self._num_points + 1):
             num_points = jax.device_put(np.int32(points), self._device)
-            yield from self._chunks_of(dataclasses.replace(self._job, num_points=num_points))
-            self._prober.catch_up(self._progress)
-
-    def _chunks_of(self, job: Job) -> Iterator[int]:
-        running = True
-        while running:
-            self._progress, pause = self._engine.advance(job, self._progress, _CHUNK_SECONDS)
-            running = bool(pause.full and self._grow()) or bool(pause.running)
-            self._watch.check(np.asarray(pause.episodes), np.asarray(pause.steps))
-            yield int(pause.episodes.sum(dtype=np.int64))
+            job, running = dataclasses.replace(self._job, num_points=num_points), True
+            while running:
+                self._progress, pause = self._engine.advance(job, self._progress, _CHUNK_SECONDS)
+                running = bool(pause.full and self._grow()) or bool(pause.running)
+                self._watch.check(np.asarray(pause.episodes), np.asarray(pause.steps))
+                yield int(pause.episodes.sum(dtype=np.int64))
+            if self._prober is not None:
+                self._prober.catch_up(self._progress)
 
     def _grow(self) -> bool:
         """Give the agent more room, if it can use some and the memory allows."""
