@@ -1,7 +1,7 @@
 """Host threads that keep every device busy, and the progress bar that follows them."""
 
+import collections
 import contextlib
-import queue
 import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -20,12 +20,8 @@ def execute(
     tasks: Sequence[Task], devices: Sequence[Any], workers: int, episodes: int, *, progress: bool
 ) -> None:
     """Run all tasks, with `workers` threads a device. An error or Ctrl-C stops them soon."""
-    waiting: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
     slots = [device for _ in range(workers) for device in devices]
-    for task in tasks:
-        waiting.put(task)
-    for _ in slots:
-        waiting.put(None)  # It tells one thread that no task is left.
+    waiting = collections.deque([*tasks, *[None] * len(slots)])  # Each None ends one thread.
     stop = threading.Event()
     # A caller's `with jax.enable_x64()` covers its own thread only.
     x64 = is_wide()
@@ -33,7 +29,7 @@ def execute(
 
     def work(device: Any) -> None:
         with jax.enable_x64(x64):
-            while not stop.is_set() and (task := waiting.get()) is not None:
+            while not stop.is_set() and (task := waiting.popleft()) is not None:
                 counted = 0
                 with contextlib.closing(task(device)) as steps:
                     for done in steps:
