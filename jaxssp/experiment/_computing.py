@@ -3,11 +3,10 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxssp._rollout._result import Result, Settings
 from jaxssp._sweep._pool import execute
@@ -15,6 +14,7 @@ from jaxssp._sweep._sizing import Sizing
 from jaxssp.experiment import _hosts
 from jaxssp.experiment._grid import Recipe
 from jaxssp.experiment._packing import Launch
+from jaxssp.experiment._sizer import Sizer
 from jaxssp.experiment._store import Store
 
 
@@ -24,19 +24,18 @@ class Work:
 
     recipes: dict[str, Recipe]
     stores: dict[str, Store]
-    num_seeds: int
+    sizer: Sizer
     checkpoint_seconds: float
     keep_state: bool
 
-    def compute(
-        self, launches: list[Launch], size: Callable[[Launch], Sizing], progress: bool
-    ) -> None:
+    def compute(self, launches: list[Launch], progress: bool) -> None:
         """Run this process's share of `launches`."""
-        own = [(each, size(each)) for each in launches[jax.process_index() :: jax.process_count()]]
+        share = launches[jax.process_index() :: jax.process_count()]
+        own = [(launch, self.sizer.of_launch(self.recipes, launch)) for launch in share]
         tasks = [functools.partial(self._run_tile, launch, sizing) for launch, sizing in own]
         episodes = sum(
             len(part.seeds) * self.stores[part.name].run.points[-1]
-            for launch, _ in own
+            for launch in share
             for part in launch.parts
         )
         workers = min((sizing.workers for _, sizing in own), default=1)
@@ -59,13 +58,8 @@ class Work:
             for store, seeds, result in so_far():
                 store.save("running", seeds, result)
 
-        def restore(shift: int, earlier: Result, seeds: np.ndarray) -> None:
-            tile.restore(earlier, seeds + shift)
-
         for part in launch.parts:
-            self.stores[part.name].resume(
-                part.seeds, functools.partial(restore, part.lane - part.start)
-            )
+            self.stores[part.name].resume(part.seeds, tile, part.lane)
         saved = time.monotonic()
         try:
             for episodes in tile.chunks():
@@ -78,4 +72,4 @@ class Work:
             save()
             raise
         for store, seeds, result in so_far():
-            store.finish(seeds, result, self.keep_state, self.num_seeds)
+            store.finish(seeds, result, self.keep_state, self.sizer.seeds)

@@ -29,7 +29,7 @@ from jaxssp.experiment import _folder, _grid, _hosts, _packing
 from jaxssp.experiment._computing import Work
 from jaxssp.experiment._grid import Recipe
 from jaxssp.experiment._manifest import Manifest, View
-from jaxssp.experiment._packing import Backlog, Launch
+from jaxssp.experiment._packing import Launch
 from jaxssp.experiment._planning import Planner
 from jaxssp.experiment._report import Report, report_of, stores_of
 from jaxssp.experiment._sizer import Sizer
@@ -217,10 +217,8 @@ class Experiment:
         held.enter_context(_folder.locked(folder, self.lock))
         manifest = _folder.manifest_of(folder)
         points = self._record().points
-        planner = Planner(
-            folder, manifest, self.seeds, self.engine, self.tile_width, self.assume_unchanged
-        )
-        view = planner.plan(recipes, sizer.of_new_cell, np.ndim(points) > 0)  # type: ignore[arg-type]
+        planner = Planner(folder, manifest, sizer, self.assume_unchanged)
+        view = planner.plan(recipes, listed=np.ndim(points) > 0)  # type: ignore[arg-type]
         _folder.clear_partial(folder)
         dataclasses.replace(manifest, is_pending=manifest.report != view).write(folder)
         return dataclasses.asdict(dataclasses.replace(manifest, report=view, is_pending=False))
@@ -240,19 +238,18 @@ class Experiment:
             cells[shown["folder"]] = dataclasses.replace(recipe, job=job)
 
         def lay_out() -> list[Launch]:
-            backlogs = [self._backlog(name, cells[name], stores[name], sizer) for name in cells]
+            backlogs = []
+            for name, recipe in cells.items():
+                seeds, stored = stores[name].missing(self.seeds), stores[name].record.settings
+                for path, message in stores[name].damage.items():
+                    warn_of_damage(path, message)
+                engine, width = stored["engine"], stored["tile_width"]
+                backlogs.append(sizer.backlog(name, recipe, engine, width, seeds))
             return _packing.launches(backlogs, self.seeds, sizer.width_for)
 
         launches = list(map(Launch.of, _hosts.on_leader(lay_out)))
-        work = Work(cells, stores, self.seeds, self.checkpoint_seconds, self.keep_state)
-        size = functools.partial(sizer.of_launch, cells)
-        _hosts.on_all(functools.partial(work.compute, launches, size, progress))
-
-    def _backlog(self, name: str, recipe: Recipe, store: Store, sizer: Sizer) -> Backlog:
-        seeds, stored = store.missing(self.seeds), store.record.settings
-        for path, message in store.damage.items():
-            warn_of_damage(path, message)
-        return sizer.backlog(name, recipe, stored["engine"], stored["tile_width"], seeds)
+        work = Work(cells, stores, sizer, self.checkpoint_seconds, self.keep_state)
+        _hosts.on_all(functools.partial(work.compute, launches, progress))
 
     def _conclude(self, folder: Path, manifest: Manifest, stores: dict[str, Store]) -> None:
         for store in stores.values():

@@ -6,16 +6,15 @@ import dataclasses
 import itertools
 import json
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from jaxssp._sweep import _resuming
-from jaxssp._sweep._sizing import Sizing
 from jaxssp.experiment import _older
 from jaxssp.experiment._cell import file_name
 from jaxssp.experiment._grid import Recipe
 from jaxssp.experiment._manifest import CellRecord, Extent, Manifest, View
+from jaxssp.experiment._sizer import Sizer
 from jaxssp.experiment._store import Store, read
 
 
@@ -23,20 +22,12 @@ class Planner:
     """Adds an experiment to `manifest`, in time that is linear in the cells of both."""
 
     def __init__(
-        self,
-        folder: Path,
-        manifest: Manifest,
-        seeds: int,
-        engine: str,
-        tile_width: int | None,
-        assume_unchanged: bool,
+        self, folder: Path, manifest: Manifest, sizer: Sizer, assume_unchanged: bool
     ) -> None:
         self._folder = folder
         self._manifest = manifest
         self._cells = manifest.cells
-        self._seeds = seeds
-        self._engine = engine
-        self._tile_width = tile_width
+        self._sizer = sizer
         self._assume_unchanged = assume_unchanged
         self._by_key: dict[str, list[str]] = collections.defaultdict(list)
         self._by_label: dict[str, list[str]] = collections.defaultdict(list)
@@ -47,20 +38,21 @@ class Planner:
         self._by_key[self._cells[name].key].append(name)
         self._by_label[self._cells[name].label].append(name)
 
-    def plan(self, recipes: list[Recipe], size: Callable[[Recipe], Sizing], listed: bool) -> View:
+    def plan(self, recipes: list[Recipe], listed: bool) -> View:
         """Find or make a folder for each recipe, and return the view of them.
 
-        `size` sizes a cell that is not begun. `listed` is True if the user listed the points to
-        record.
+        `listed` is True if the user listed the points to record.
         """
         run = self._extent(recipes, listed)
         shown = []
         self._manifest.add(run)
         for recipe in recipes:
             name = self._find_same_cell(recipe) or self._find_older_revision(recipe, run)
-            name = name or self._begin(recipe, size(recipe))
+            name = name or self._begin(recipe)
             shown.append({"cell": dataclasses.asdict(recipe.cell), "folder": name})
-        return View(self._seeds, run, json.loads(json.dumps(shown)))  # As it will be read back.
+        return View(
+            self._sizer.seeds, run, json.loads(json.dumps(shown))
+        )  # As it will be read back.
 
     def _extent(self, recipes: list[Recipe], listed: bool) -> Extent:
         """This run's extent. It keeps an earlier run's points, unless that misses a listed one."""
@@ -82,8 +74,8 @@ class Planner:
     def _has_suitable_engine(self, record: CellRecord) -> bool:
         """True if the cell's engine and tile width suit this run. On the kernel, any width does."""
         engine, width = record.settings["engine"], record.settings["tile_width"]
-        has_width = engine == "fused" or self._tile_width in (None, width)
-        return self._engine in ("auto", engine) and has_width
+        has_width = engine == "fused" or self._sizer.tile_width in (None, width)
+        return self._sizer.engine in ("auto", engine) and has_width
 
     def _fault_of(self, name: str, recipe: Recipe) -> str | None:
         """What may be wrong with a cell of an earlier format, as its files of seed 0 show."""
@@ -130,7 +122,7 @@ class Planner:
             record = self._cells[name]
             if self._has_suitable_engine(record) and recipe.is_revision_of(record):
                 store = Store(self._folder / "cells" / name, record, run, [])
-                is_finished = not store.missing(self._seeds).size
+                is_finished = not store.missing(self._sizer.seeds).size
                 if is_finished and not self._fault_of(name, recipe):
                     _warn(
                         f"{recipe.cell} is reported as revision {record.settings['revision']} of "
@@ -139,8 +131,8 @@ class Planner:
                     return name
         return None
 
-    def _begin(self, recipe: Recipe, sizing: Sizing) -> str:
-        label = recipe.record.label
+    def _begin(self, recipe: Recipe) -> str:
+        label, sizing = recipe.record.label, self._sizer.of_new_cell(recipe)
         settings = recipe.record.settings | {"engine": sizing.engine, "tile_width": sizing.width}
         if earlier := self._by_label.get(label):
             reason = self._why_not(earlier[-1], recipe, settings)

@@ -1,5 +1,6 @@
 """The sizing of an experiment's tiles, worked out once for each program."""
 
+import dataclasses
 from collections.abc import Hashable
 from typing import Any
 
@@ -13,25 +14,25 @@ from jaxssp.experiment._grid import Recipe, blaming
 from jaxssp.experiment._packing import Backlog, Launch, program_of
 
 
+@dataclasses.dataclass(frozen=True)
 class Sizer:
-    def __init__(
-        self, seeds: int, engine: str, tile_width: int | None, max_memory: float | None
-    ) -> None:
-        self._seeds, self._engine = seeds, engine
-        self._tile_width, self._max_memory = tile_width, max_memory
-        self._known: dict[Hashable, Sizing] = {}
+    seeds: int
+    engine: str
+    tile_width: int | None
+    max_memory: float | None
+    _known: dict[Hashable, Sizing] = dataclasses.field(default_factory=dict)
 
     def of_new_cell(self, recipe: Recipe) -> Sizing:
         """It gives the engine, and the width that the cell may have to keep."""
-        options = {"tile_width": self._tile_width, "own_problems": recipe.problem.per_seed}
-        return self._size(recipe, engine=self._engine, **options)
+        options = {"tile_width": self.tile_width, "own_problems": recipe.problem.per_seed}
+        return self._size(recipe, engine=self.engine, **options)
 
     def backlog(
         self, name: str, recipe: Recipe, engine: str, width: int, seeds: np.ndarray
     ) -> Backlog:
         """That of a cell which was begun on that engine and at that width."""
         keeps_width = _sizing.width_changes_bits(engine, jax.local_devices()[0])
-        kept = self._tile_width or (width if keeps_width else None)
+        kept = self.tile_width or (width if keeps_width else None)
         return Backlog(name, recipe, engine, kept, seeds)
 
     def width_for(self, backlog: Backlog, lanes: int, own_problems: bool) -> int:
@@ -55,9 +56,9 @@ class Sizer:
                 self._known[key] = _sizing.size(
                     recipe.job,
                     0,
-                    self._seeds,
+                    self.seeds,
                     jax.local_devices(),
-                    max_memory=self._max_memory,
+                    max_memory=self.max_memory,
                     may_gain_seeds=True,
                     processes=jax.process_count(),
                     **options,

@@ -5,7 +5,7 @@ import functools
 import json
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -160,8 +160,8 @@ class Store:
         found.sort(key=lambda match: (reach[match[3]], match[0]), reverse=True)
         return [(self.path / match[0], range(int(match[1]), int(match[2]))) for match in found]
 
-    def resume(self, seeds: range, restore: Callable[[Result, np.ndarray], None]) -> None:
-        """Hand `restore` each seed's furthest undamaged checkpoint, with the seeds that it has."""
+    def resume(self, seeds: range, tile: _tiles.Tile, lane: int) -> None:
+        """Load each seed's furthest undamaged checkpoint into `tile`, from `lane` on."""
         waiting = np.array(seeds)
         for path, held in self._checkpoints:
             if held.start < seeds.stop and seeds.start < held.stop and np.isin(waiting, held).any():
@@ -170,7 +170,7 @@ class Store:
                     if not piece.run.leads_to(self.run):
                         raise ValueError("it belongs to another run")
                     piece = piece.where(np.isin(piece.seeds, waiting))
-                    restore(piece.result, piece.seeds)
+                    tile.restore(piece.result, piece.seeds - seeds.start + lane)
                     waiting = np.setdiff1d(waiting, piece.seeds)
                 except ValueError as error:
                     warn_of_damage(path, str(error))
