@@ -17,10 +17,14 @@ def readable_name(title: str) -> str:
     return re.sub(r"\W+", "-", re.sub(r"(?<=\d)\.(?=\d)", "p", title))[:60].strip("-")
 
 
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
 def file_name(title: str, identity: Any) -> str:
     """A name that is safe on any file system, and differs wherever `identity` does."""
-    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
-    return f"{re.sub(r'[^A-Za-z0-9]+', '-', title)[:60].strip('-')}-{digest}".lstrip("-")
+    words = re.sub(r"[^A-Za-z0-9]+", "-", title)[:60].strip("-")
+    return f"{words}-{digest(identity)[:10]}".lstrip("-")
 
 
 @dataclasses.dataclass(frozen=True)

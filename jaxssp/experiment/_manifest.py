@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import json
 import re
 from pathlib import Path
@@ -12,6 +11,7 @@ from jaxssp._core._archive import NewerFormat, replacing
 from jaxssp._sweep._resuming import MAY_DIFFER, PROGRAMS, rounded
 from jaxssp.agents._catalog import is_default
 from jaxssp.experiment import _older
+from jaxssp.experiment._cell import digest
 
 NAME = "experiment.json"
 FORMAT_VERSION = 4
@@ -19,10 +19,6 @@ _NOT_IN_KEY = re.compile(
     "|".join([*MAY_DIFFER, *PROGRAMS, "engine", "tile_width", "env", "env_.*", "problem_words"])
     + "|(seed_0_)?method|hash_(version|libraries|unknown)"
 )
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -146,12 +146,9 @@ def _groups(backlogs: list[Backlog], num_seeds: int) -> list[list[Backlog]]:
 
     def program(backlog: Backlog) -> Hashable:
         fills_its_tiles = backlog.width is not None and backlog.width <= num_seeds
-        is_alone = fills_its_tiles or not _can_differ_by_lane(backlog.recipe.job.agent)
-        return (
-            backlog.name
-            if is_alone
-            else (program_of(backlog.recipe), backlog.engine, backlog.width)
-        )
+        if fills_its_tiles or not _can_differ_by_lane(backlog.recipe.job.agent):
+            return backlog.name
+        return program_of(backlog.recipe), backlog.engine, backlog.width
 
     by_problem = collections.defaultdict(list)
     for backlog in backlogs:

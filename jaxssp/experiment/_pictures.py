@@ -40,17 +40,14 @@ def _stems(cells: list[Cell], extras: Sequence[Picture]) -> dict[Picture, str]:
     """For each picture, its file without an ending."""
     pictures = [("compare", cell.problem_title, "") for cell in cells]
     pictures += [("sweep", title, setting) for title, setting in _sweeps(cells)]
-    words = {
-        (kind, title, name): " ".join(filter(None, (kind, name, title)))
-        for kind, title, name in (*pictures, *extras)
-    }
     stems, taken = {}, set[str]()
-    for picture, text in words.items():
+    for kind, title, shown in dict.fromkeys([*pictures, *extras]):
+        text = " ".join(filter(None, (kind, shown, title)))
         name = readable_name(text)
         if name.lower() in taken:
             name = file_name(text, [text, len(taken)])
         taken.add(name.lower())
-        stems[picture] = f"plots/{name}"
+        stems[kind, title, shown] = f"plots/{name}"
     return stems
 
 

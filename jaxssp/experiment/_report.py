@@ -161,13 +161,9 @@ class Report:
         results = list(self.results.values())
         blank = np.full_like(results[0].cost, np.nan)
         data: dict[str, Any] = {}
-        for name in CURVES:
+        for name in *CURVES, "step_counts":
             curves = [blank if getattr(r, name) is None else getattr(r, name) for r in results]
             data[name] = ("cell", "seed", "episode"), np.stack(curves)
-        data["step_counts"] = (
-            ("cell", "seed", "episode"),
-            np.stack([r.step_counts for r in results]),
-        )
         for name in "status", "steps", "plans":
             data[name] = ("cell", "seed"), np.stack([getattr(r, name) for r in results])
         labels = [
