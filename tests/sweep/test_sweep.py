@@ -57,7 +57,7 @@ def test_failed_seeds_are_named_and_never_averaged(env, agent):
     ax = jaxssp.plot.regret(result, Figure().subplots())
     # The solid line ends where the mean is no longer over all seeds.
     np.testing.assert_allclose(ax.lines[0].get_ydata(), result.pseudo_regret.mean(0), rtol=1e-5)
-    assert f"{20 - len(good)} failed" in ax.get_legend().get_texts()[0].get_text()
+    assert f"{20 - len(good)} of 20 seeds failed" in ax.get_legend().get_texts()[0].get_text()
 
 
 def test_the_band_is_students_interval_and_labels_stay_text(env, agent):
