@@ -1,4 +1,4 @@
-"""A cell of an experiment, and its names."""
+"""A cell, which is one problem with one agent, and its titles and file names."""
 
 import dataclasses
 import functools
@@ -13,7 +13,7 @@ def titled(label: str, options: dict[str, Any]) -> str:
 
 
 def readable_name(title: str) -> str:
-    """`title` as a file name, with no dot, which LaTeX would take for the start of an ending."""
+    """`title` as a file name. A dot would start an extension in LaTeX, so 0.5 becomes 0p5."""
     return re.sub(r"\W+", "-", re.sub(r"(?<=\d)\.(?=\d)", "p", title))[:60].strip("-")
 
 
@@ -39,7 +39,7 @@ class Cell:
 
     @property
     def problem_title(self) -> str:
-        """With named features, it ends with the sizes that were left to their defaults, and d."""
+        """The label and options. Named features add their default sizes and their dimension d."""
         title = titled(self.problem, self.problem_options)
         return f"{title} ({titled('', self._sizes).strip()})" if self._sizes else title
 
@@ -49,7 +49,7 @@ class Cell:
 
     @functools.cached_property
     def _name(self) -> str:
-        """A name for its labels and options. Their order, and 1 against 1.0, do not matter."""
+        """A file name from the labels and options. Option order and 1 against 1.0 do not count."""
         identity = json.loads(json.dumps(dataclasses.astuple(self)[:4]), parse_int=float)
         return file_name(f"{self.problem} {self.agent}", identity)
 

@@ -1,4 +1,4 @@
-"""Running the tiles that an experiment's folder lacks."""
+"""Running an experiment's tiles, with checkpoints, and saving their results."""
 
 import dataclasses
 import functools
@@ -20,7 +20,7 @@ from jaxssp.experiment._store import Store
 
 @dataclasses.dataclass(frozen=True)
 class Work:
-    """An experiment's cells, by their folders, and how to save them."""
+    """The cells to compute and their stores, both keyed by the name of the cell's folder."""
 
     recipes: dict[str, Recipe]
     stores: dict[str, Store]

@@ -1,4 +1,4 @@
-"""An experiment: its fields, its file, and its run into a folder."""
+"""The `Experiment` class: checking a grid, loading one from TOML, and running it into a folder."""
 
 import collections
 import contextlib
@@ -49,20 +49,20 @@ class Experiment:
     Attributes:
         problems: A `name` is a built-in problem, a file, or an `Env`. With `per_seed` true, each
             seed draws its own problem from a random family. `features` and its sizes are as for
-            `envs.make`. Your own go in a dictionary by label.
+            `envs.make`. Your own features go in a dictionary by label.
         agents: A `name` is a built-in agent, or a function `(env, num_episodes, **options)`.
         seeds: How many seeds.
         episodes: Episodes for each seed.
         seed: The root of all keys.
         record: As for `jaxssp.sweep`, without trajectories.
         max_steps: As for `jaxssp.sweep`.
-        tile_width: As for `jaxssp.sweep`. By default, a cell that is begun on JAX on a CPU keeps
-            its own.
+        tile_width: As for `jaxssp.sweep`. By default, a cell that was begun on JAX on a CPU keeps
+            the width that it began with.
         max_memory: As for `jaxssp.sweep`, in bytes.
         checkpoint_seconds: How often a long tile saves its state.
-        engine: As for `jaxssp.sweep`. Under "auto", a cell that is begun keeps its own.
+        engine: As for `jaxssp.sweep`. Under "auto", a cell keeps the engine that it began on.
         keep_state: Keep each seed's final state on disk, for `agent_state` and for a longer run.
-        lock: Hold the folder against other sweeps. Some cluster file systems cannot.
+        lock: Lock the folder against other sweeps. Some cluster file systems have no locks.
         probe: A function as for `Record`, or the name of one of `jaxssp.probes`.
         rank_by: What the report's tables compare: see `Report`.
         assume_unchanged: Go on with a stored cell of the same labels although your functions cannot
@@ -160,7 +160,7 @@ class Experiment:
             )
 
     def describe(self) -> str:
-        """The cells and the memory that each needs, without running anything."""
+        """Return a table of each cell's engine, tiles and memory, without running anything."""
         self._require_room_for_report()
         sizer, recipes = self._sizer(), {str(n): each for n, each in enumerate(self._recipes)}
         backlogs = []
@@ -203,7 +203,7 @@ class Experiment:
             stores = stores_of(folder, manifest, manifest.report)
             self._compute(recipes, manifest.report, stores, sizer, progress)
             _hosts.on_leader(functools.partial(self._conclude, folder, manifest, stores))
-            if jax.process_index() != 0:  # The leader has replaced the files that these have read.
+            if jax.process_index() != 0:  # Process 0 has merged the files that were read here.
                 stores = stores_of(folder, manifest, manifest.report)
             report = report_of(manifest.report, stores, self.rank_by)
         if failures := report.failures():
@@ -213,7 +213,10 @@ class Experiment:
     def _claim(
         self, folder: Path, recipes: list[Recipe], sizer: Sizer, held: contextlib.ExitStack
     ) -> Any:
-        """Lock the folder and enter the cells. Returns the fields of the manifest to end with."""
+        """Lock the folder, and add the cells to its manifest.
+
+        Returns, as a dictionary, the manifest to write once the run has finished.
+        """
         held.enter_context(_folder.locked(folder, self.lock))
         manifest = _folder.manifest_of(folder)
         points = self._record().points
@@ -258,7 +261,7 @@ class Experiment:
 
 
 def _relative_to(folder: Path, entry: Any) -> Any:
-    """A problem entry whose file, if it names one, is looked for in `folder`."""
+    """Return a problem entry with its file, if it names one, taken relative to `folder`."""
     entry = {"name": entry} if isinstance(entry, str) else entry
     name = entry.get("name") if isinstance(entry, dict) else None
     if isinstance(name, str) and Path(name).suffix:

@@ -1,4 +1,4 @@
-"""An experiment's folder as a whole: its lock, and its manifest, rebuilt if need be."""
+"""Locking an experiment's folder, and reading or rebuilding its manifest."""
 
 import contextlib
 import errno
@@ -15,7 +15,7 @@ _NO_LOCKS = errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL
 
 @contextlib.contextmanager
 def locked(folder: Path, lock: bool = True) -> Iterator[None]:
-    """Hold a folder for one sweep. The system lets go of it however the process ends."""
+    """Create a folder for one sweep, and lock it if `lock`. A killed process leaves no lock."""
     folder.mkdir(parents=True, exist_ok=True)
     visible = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
     is_ours = _manifest.NAME in visible or any(folder.glob("cells/*/*.npz"))
@@ -67,6 +67,6 @@ def manifest_of(folder: Path) -> Manifest:
 
 
 def clear_partial(folder: Path) -> None:
-    """Remove the writes that a killed sweep left half done."""
+    """Remove the half-written files that a killed sweep left."""
     for partial in folder.rglob(".*.partial"):
         partial.unlink()

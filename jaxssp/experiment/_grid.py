@@ -41,7 +41,7 @@ class Choice:
     label: str
     options: dict[str, Any]
     per_seed: bool
-    own_features: Any = None  # A function or an array, whose label is the option `features`.
+    own_features: Any = None  # A function or an array; `options["features"]` is its label.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Recipe:
 
     @functools.cached_property
     def record(self) -> CellRecord:
-        """What its results record, as JSON values, but for the engine and the width."""
+        """The settings to store with this cell, as JSON values. Engine and width come later."""
         found: dict[str, Any] = describe(self.job)
         if self.problem.per_seed:  # The agent's constants differ from seed to seed.
             found.pop("max_horizon", None)
@@ -80,7 +80,7 @@ class Recipe:
         return CellRecord(str(self.cell), self.cell._name, settings)
 
     def compared_with(self, record: CellRecord) -> tuple[dict[str, Any], str | None]:
-        """As `if_unchanged`, of a stored cell."""
+        """Apply `if_unchanged` to a stored cell: return its settings, and any doubt about them."""
         stored, problem = record.settings, self.problem
         is_named = not isinstance(problem.source, envs.Env) and problem.own_features is None
         is_same = is_named and bool(stored.get("problem_words"))
@@ -90,11 +90,16 @@ class Recipe:
         return if_unchanged(stored, self.record.settings, is_same)
 
     def has_hashes(self, settings: dict[str, Any]) -> bool:
-        """Whether these settings have this cell's problem, agent and probe."""
+        """Whether `settings` has the same hashes of problem, agent and probe as this cell."""
         return all(settings.get(name) == self.hashes.get(name) for name in PROGRAMS)
 
     def has_problems_of(self, record: CellRecord) -> bool:
-        """Where each seed has its own problem: whether all get what seed 0's settings suggest."""
+        """Whether the stored cell's agents match this run's for every seed, and not just seed 0.
+
+        With `per_seed`, only seed 0's settings are stored, and another seed's may depend on the
+        number of episodes. So a cell of another length is accepted only if seed 0's agent stays the
+        same for a very different number of episodes.
+        """
         if not self.problem.per_seed:
             return True
         episodes = int(self.job.points[-1])
@@ -107,7 +112,7 @@ class Recipe:
         return difference(other._recorded(), self.job.agent._recorded()) is None
 
     def is_revision_of(self, record: CellRecord) -> bool:
-        """Whether the cell of this label is this one, but by an older revision of a named agent."""
+        """Whether `record` is this cell as an older revision of a built-in agent computed it."""
         own, stored = self.record.settings, record.settings
         if callable(self.agent.source) or stored.get("revision", math.inf) >= own["revision"]:
             return False
@@ -118,7 +123,10 @@ class Recipe:
         return all(stored.get(n) == own[n] for n in names) and self.has_hashes(stored) and not doubt
 
     def jobs_for(self, seeds: range, problems: dict[Hashable, envs.Env]) -> list[Job]:
-        """The job of each seed, or the one that they share. `problems` keeps those built so far."""
+        """Return a job for each seed with `per_seed`, or else the one job that all seeds share.
+
+        `problems` caches the seeds' problems, so that cells with the same problem build each once.
+        """
         if not self.problem.per_seed:
             return [self.job]
         jobs = []
@@ -132,7 +140,7 @@ class Recipe:
 
 @contextlib.contextmanager
 def blaming(place: str) -> Iterator[None]:
-    """Say where in the experiment a mistake is."""
+    """Raise a ValueError or TypeError again as a ValueError whose message starts with `place`."""
     try:
         yield
     except (ValueError, TypeError) as error:
@@ -140,7 +148,7 @@ def blaming(place: str) -> Iterator[None]:
 
 
 def choices(kind: str, entries: Sequence[Any]) -> list[Choice]:
-    """Every combination of every entry's options. A list of values is a grid."""
+    """Expand entries into one `Choice` for each combination of their listed option values."""
     if isinstance(entries, str | Mapping) or not isinstance(entries, Sequence) or not entries:
         raise ValueError(
             f"{kind} must be a list of at least one entry; in a file, write [[{kind}]]"
@@ -174,7 +182,10 @@ def choices(kind: str, entries: Sequence[Any]) -> list[Choice]:
 
 
 def _own_features(options: dict[str, Any]) -> dict[str, Any]:
-    """The user's functions and arrays of features by label. `options` is left with their labels."""
+    """Return the user's own feature functions or arrays by label, and put the labels in `options`.
+
+    Features that are given by name, as text or as a dictionary with `name`, return {}.
+    """
     given = options.get("features")
     if isinstance(given, Mapping) and "name" in given:
         sizes = {f"feature_{size}": value for size, value in given.items() if size != "name"}
@@ -224,7 +235,7 @@ def _problem(choice: Choice, seed: int, index: int) -> envs.Env:
 
 
 def _sizes(choice: Choice, env: envs.Env) -> dict[str, Any]:
-    """What a label must add to the options, to show how many features a name stands for."""
+    """The default sizes of named features and their dimension d, to show in a cell's title."""
     name = choice.options.get("features")
     if choice.own_features is not None or name not in KINDS or env.box is None:
         return {}
@@ -274,7 +285,7 @@ def recipes(
 
 
 def identified(recipes: list[Recipe]) -> list[Recipe]:
-    """The recipes, with hashes of the code that they would run now."""
+    """Return the recipes with `hashes` filled in, from what their functions compute now."""
     jobs = {id(recipe.job.env): recipe.job for recipe in recipes}
     problems = {place: _fingerprints.of_problem(job) for place, job in jobs.items()}
     found = []
@@ -292,7 +303,7 @@ def identified(recipes: list[Recipe]) -> list[Recipe]:
 
 
 def _one_capacity(learners: list[Choice], built: list[agents.Agent]) -> list[agents.Agent]:
-    """Give all the settings of an agent one static capacity, so that they share a program."""
+    """Give the agents of one label their largest `max_horizon`, so that they compile once."""
     capacities = [agent.settings().get("max_horizon") for agent in built]
     largest: dict[str, int] = {}
     for learner, capacity in zip(learners, capacities, strict=True):

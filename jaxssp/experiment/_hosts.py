@@ -1,4 +1,4 @@
-"""Agreement between the processes of a `jax.distributed` job. Only a few words ever pass."""
+"""Barriers, errors and SIGTERM, shared between the processes of a `jax.distributed` job."""
 
 import contextlib
 import itertools
@@ -22,7 +22,12 @@ class Terminated(SystemExit):
 
 
 def _client() -> Any:
-    # JAX's public barriers are device collectives, which time out while a slower host still works.
+    """Return JAX's private client of the key-value store that all processes of the job share.
+
+    No public call will do: JAX's barriers are device collectives, which time out while a slower
+    host still works. Nor will files in the shared folder, since a host that cannot reach or write
+    that folder could not say so, and the others would wait.
+    """
     from jax._src.distributed import global_state
 
     return global_state.client
@@ -30,9 +35,10 @@ def _client() -> Any:
 
 @contextlib.contextmanager
 def stopping_on_sigterm() -> Iterator[None]:
-    """Turn SIGTERM into `Terminated`, in all processes, unless the caller handles it.
+    """Make SIGTERM raise `Terminated` here, and ask the other processes to stop.
 
-    Python does not know of the handler that `jax.distributed` installs, so this replaces it.
+    A handler that the caller set in Python is left alone. The one that `jax.distributed` installs
+    is invisible to Python, and so is replaced.
     """
 
     def stop(*_: Any) -> None:
@@ -54,6 +60,7 @@ def stopping_on_sigterm() -> Iterator[None]:
 
 
 def stop_if_asked() -> None:
+    """Raise `Terminated` if any process of the job was sent SIGTERM."""
     if jax.process_count() > 1:
         with contextlib.suppress(jax.errors.JaxRuntimeError):  # The key is not there.
             _client().key_value_try_get(_STOP)
@@ -63,7 +70,7 @@ def stop_if_asked() -> None:
 def on_all(action: Callable[[], Any]) -> list[Any]:
     """Call `action` in every process, wait for all, and return their JSON answers in order.
 
-    If it raises in one process, it raises in all of them, so that none is left waiting.
+    If `action` raises in one process, this raises in all of them, so that none is left waiting.
     """
     if jax.process_count() == 1:
         return [action()]

@@ -1,4 +1,4 @@
-"""What an experiment's folder holds, as `experiment.json` says."""
+"""The manifest, `experiment.json`, which lists the cells and the runs in an experiment's folder."""
 
 import dataclasses
 import functools
@@ -23,11 +23,12 @@ _NOT_IN_KEY = re.compile(
 
 @dataclasses.dataclass(frozen=True)
 class Extent:
-    """How far the seeds go, and where they are recorded."""
+    """The length of a run: the episode counts at which it records, and its step limit."""
 
     points: list[int]
     max_steps: int
-    asked: list[int] = dataclasses.field(compare=False)  # A longer run may keep earlier points.
+    # The points that the user asked for. A run that continues another keeps that one's instead.
+    asked: list[int] = dataclasses.field(compare=False)
 
     @functools.cached_property
     def tag(self) -> str:
@@ -35,7 +36,7 @@ class Extent:
         return f"{self.points[-1]}x{digest([self.points, self.max_steps])[:8]}"
 
     def leads_to(self, other: "Extent") -> bool:
-        """True if `other` only extends this one."""
+        """Whether `other` can continue this run: the same first points, and no lower step limit."""
         return self.points == other.points[: len(self.points)] and self.max_steps <= other.max_steps
 
 
@@ -44,19 +45,20 @@ class CellRecord:
     """What the seeds in one folder under `cells/` were computed from."""
 
     title: str
-    label: str  # The name that its labels and options gave when it was begun.
-    settings: dict[str, Any]  # As its results record them, with the revision and the hashes.
+    label: str  # The `Cell._name` under which the cell was begun.
+    settings: dict[str, Any]  # Those of its results, with the agent's revision and the hashes.
 
     @functools.cached_property
     def key(self) -> str:
         """A hash of the problem's arrays, the settings, the revision and the seed.
 
-        Within a key, cells differ in their engine, their width or their identities. An experiment
-        may leave the first two open, and identities cannot always be compared.
+        The planner looks cells up by this key, and then compares what it leaves out: the engine and
+        the tile width, which an experiment may leave open, and the hashes of functions, which
+        cannot always be compared.
         """
         settings, agent = self.settings, self.settings["agent"]
         names = (name for name in settings if not _NOT_IN_KEY.fullmatch(name))
-        if settings["per_seed"]:  # Only then are the options as given among the settings.
+        if settings["per_seed"]:  # These settings include the options as given, defaults too.
             names = (name for name in names if not is_default(agent, name, settings[name]))
         return digest({name: rounded(settings[name]) for name in names})
 
@@ -75,11 +77,11 @@ class Manifest:
     cells: dict[str, CellRecord] = dataclasses.field(default_factory=dict)  # By folder.
     runs: list[Extent] = dataclasses.field(default_factory=list)
     report: View | None = None  # The last sweep that finished.
-    is_pending: bool = False  # Another has begun since.
+    is_pending: bool = False  # A different sweep has begun since `report`, and not finished.
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """Raises ValueError if the file is damaged."""
+        """Read a manifest of any format so far. Raises ValueError if it is missing or damaged."""
         path = folder / NAME
         try:
             stored = json.loads(path.read_bytes())

@@ -1,4 +1,4 @@
-"""Folders of versions 1 to 3, read as today's."""
+"""Converting the manifests and files of formats 1 to 3 to the current format."""
 
 import csv
 import hashlib
@@ -16,7 +16,7 @@ from jaxssp.experiment._cell import Cell
 
 
 def manifest(version: int, stored: dict[str, Any]) -> dict[str, Any]:
-    """The fields of today's manifest."""
+    """Convert a manifest of format 1 or 2 to the fields of `Manifest`."""
     cells = stored["cells"]
     if version == 1:
         points = stored["run"]["points"]
@@ -30,7 +30,7 @@ def manifest(version: int, stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def label(fields: dict[str, Any]) -> dict[str, Any]:
-    """A file's label, converted to today's fields."""
+    """Convert a file's label, which names the file's cell and run, to the current fields."""
     if "work" not in fields:
         return fields
     record = _record(fields["folder"], fields["work"], fields["seed"])
@@ -38,7 +38,11 @@ def label(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def label_for(result: Result, folder: str, record: dict[str, Any]) -> dict[str, Any]:
-    """The label that a file of version 1 lacks. It names `folder` if the settings match."""
+    """Make a label for a file of format 1, which has none.
+
+    The label names `folder` only if the file's settings match `record`, so that a stray file is
+    refused.
+    """
     own = record["settings"]
     settings = result.settings
     points = result.episodes.tolist()
@@ -49,11 +53,15 @@ def label_for(result: Result, folder: str, record: dict[str, Any]) -> dict[str, 
 
 
 def _record(name: str, cell: dict[str, Any], seed: int) -> dict[str, Any]:
-    """A cell begun under version 1 is of revision 0, and one begun under version 2 of 1."""
+    """Convert an old cell to the fields of `CellRecord`.
+
+    The agent's revision was not stored: it is 0 for a cell begun in format 1, and 1 in format 2.
+    """
     settings = cell["settings"] | {"seed": seed, "engine": cell.get("engine", "jax")}
     settings.update(tile_width=cell["tile_width"], max_horizon=cell.get("max_horizon"))
     settings.update({f"hash_{part}": value for part, value in cell.get("code", {}).items()})
-    if settings["per_seed"] and " num_episodes=" in cell["title"]:  # That option hid the run's.
+    if settings["per_seed"] and " num_episodes=" in cell["title"]:
+        # The agent's option `num_episodes` was stored over the run's setting of that name.
         settings["agent_num_episodes"] = settings["num_episodes"]
     if cell.get("units", 1) == 1:
         settings["revision"] = 0
@@ -74,11 +82,12 @@ def _record(name: str, cell: dict[str, Any], seed: int) -> dict[str, Any]:
 def may_be_wrong(settings: dict[str, Any], computed: dict[str, Any]) -> bool:
     """Whether a cell from before version 4 may hold another problem's numbers.
 
-    Those versions did not see a side for each axis, nor a user's features beside built-in noise.
+    Their hashes missed a `side` given for each axis, and a user's features on a problem with
+    built-in noise. Two different problems could then share one cell.
 
     Args:
-        settings: Those under which the cell was begun.
-        computed: Those of one of its files.
+        settings: The settings under which the cell was begun.
+        computed: The settings in one of the cell's files.
     """
     begun, used = (
         {k: v for k, v in s.items() if k.startswith("env_")} for s in (settings, computed)
@@ -91,7 +100,7 @@ def may_be_wrong(settings: dict[str, Any], computed: dict[str, Any]) -> bool:
 
 
 def has_source(settings: dict[str, Any], source: Any) -> bool:
-    """True if a cell of version 1, which recorded only that, came from this name or file."""
+    """Whether a cell of format 1 came from this problem name or file, the only thing it hashed."""
     if "hash_source" not in settings or not isinstance(source, str | Path):
         return False
     path = user_path(source)
@@ -100,7 +109,7 @@ def has_source(settings: dict[str, Any], source: Any) -> bool:
 
 
 def as_result(arrays: dict[str, Any]) -> dict[str, Any]:
-    """A file's arrays. A checkpoint of version 2 held a tile's by their paths, and no result."""
+    """Convert a checkpoint of format 2, a tile's raw arrays, to a result's. Others pass as is."""
     if "name" not in arrays:
         return arrays
     text = str(arrays["label"])

@@ -1,4 +1,4 @@
-"""Laying an experiment's seeds into tiles. Cells that differ only in numbers share them."""
+"""Packing an experiment's seeds into tiles. Cells that differ only in numbers can share a tile."""
 
 import collections
 import dataclasses
@@ -20,22 +20,22 @@ from jaxssp.experiment._grid import Recipe
 _MAX_PROBLEM_BYTES, _MAX_AGENT_BYTES = 2**20, 2**16  # A larger one is not copied into each lane.
 
 Varies = Literal["nothing", "agent", "problem"]
-"""What differs between the lanes of a tile, beside the seed. With the problem, the agent may."""
+"""What differs between the lanes of a tile, beside the seed. "problem" includes the agent."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Backlog:
-    """The seeds that one cell lacks."""
+    """The seeds of one cell that are still to be computed."""
 
-    name: str  # Its folder.
+    name: str  # The cell's folder.
     recipe: Recipe
     engine: str
-    width: int | None  # None if its tiles may have any.
+    width: int | None  # The tile width that the cell must keep, or None if any will do.
     seeds: np.ndarray
 
 
 class Part(NamedTuple):
-    """The seeds `start` to `stop` − 1 of one cell, side by side from `lane` on."""
+    """The seeds `start` to `stop` − 1 of one cell, in consecutive lanes from `lane` on."""
 
     name: str
     start: int
@@ -48,7 +48,7 @@ class Part(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """One tile. It is made of JSON's types, so that one process can plan for all."""
+    """The plan of one tile. It holds only JSON types, so that process 0 can send it to the rest."""
 
     engine: str
     width: int
@@ -61,7 +61,7 @@ class Launch(NamedTuple):
         return cls(engine, width, varies, [Part(*part) for part in parts])
 
     def lanes(self, recipes: dict[str, Recipe]) -> Lanes:
-        """Padding takes the first part's problem and agent, so nothing is built for it."""
+        """Build each lane's seed and job. Padding lanes reuse the first problem and agent."""
         seeds, real = np.zeros(self.width, np.uint32), np.zeros(self.width, bool)
         owners, jobs = np.zeros(self.width, int), list[Job]()
         problems: dict[Hashable, envs.Env] = {}
@@ -75,7 +75,7 @@ class Launch(NamedTuple):
 
 
 def _by_lane(jobs: list[Job], owners: np.ndarray, varies: Varies, per_seed: bool) -> Job:
-    """The job in which lane i runs `jobs[owners[i]]`."""
+    """Stack `jobs` into one job, in which lane i runs `jobs[owners[i]]`."""
 
     def spread(stacked: Any) -> Any:
         return jax.tree.map(lambda leaf: np.asarray(leaf)[owners], stacked)
@@ -85,7 +85,7 @@ def _by_lane(jobs: list[Job], owners: np.ndarray, varies: Varies, per_seed: bool
         return jobs[0]
     if varies == "agent":
         return dataclasses.replace(jobs[0], lane_agents=spread(stack(learners)))
-    if per_seed:  # Seed 0's alone are known to have equal arrays, and these two widen the rest.
+    if per_seed:  # The seeds' arrays may differ in size, and these two `stack` functions pad them.
         env, agent = spread((envs.stack(problems), agents.stack(learners)))
         return dataclasses.replace(jobs[0], env=env, agent=agent, reference=env.reference)
     parts = jax.device_get([(job.env, job.agent, job.reference) for job in jobs])
@@ -94,7 +94,7 @@ def _by_lane(jobs: list[Job], owners: np.ndarray, varies: Varies, per_seed: bool
 
 
 def program_of(recipe: Recipe) -> Hashable:
-    """Equal for cells that differ only in numbers."""
+    """A key that is equal for cells that differ only in numbers, and so share a compilation."""
     job = recipe.job
     leaves, structure = jax.tree.flatten((job.env, job.agent, job.reference, job.points))
     kinds = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
@@ -105,15 +105,16 @@ def program_of(recipe: Recipe) -> Hashable:
 def launches(
     backlogs: list[Backlog], num_seeds: int, width_for: Callable[[Backlog, int, bool], int]
 ) -> list[Launch]:
-    """The tiles that compute what the cells lack.
+    """Lay out the missing seeds of all cells in tiles.
 
-    Where a cell keeps its width, the layout ignores what is finished, so that a run that was
-    stopped rounds as one that was not.
+    In a cell that must keep its width, a seed gets the same lane whichever seeds are finished, so
+    that an interrupted run rounds exactly as an uninterrupted one.
 
     Args:
-        backlogs: Of every cell.
-        num_seeds: Of each.
-        width_for: The best width for a cell's program, so many lanes, and a problem in each or not.
+        backlogs: One for every cell, finished or not.
+        num_seeds: The seeds of each cell, finished or not.
+        width_for: Gives the tile width for a cell, a number of lanes, and whether each lane has its
+            own problem.
     """
     found = []
     for group in _groups([each for each in backlogs if each.width or each.seeds.size], num_seeds):
@@ -135,13 +136,18 @@ def launches(
 
 
 def _stretches(seeds: np.ndarray, width: int) -> list[range]:
-    """From the first to the last of `seeds`, in each block of `width`."""
+    """For each block of `width` seed numbers, the range from its first to its last of `seeds`."""
     blocks = np.split(seeds, np.flatnonzero(np.diff(seeds // width)) + 1)
     return [range(int(block[0]), int(block[-1]) + 1) for block in blocks if block.size]
 
 
 def _groups(backlogs: list[Backlog], num_seeds: int) -> list[list[Backlog]]:
-    """Cells of one problem join, and then problems that have too few lanes on their own."""
+    """Group the cells that will share tiles.
+
+    Cells with the same program and problem form a group, but a cell stays alone if it fills its own
+    tiles or its agent cannot be stacked. Groups of different problems are merged only if they have
+    too few lanes to fill the device.
+    """
     device = jax.local_devices()[0]
 
     def program(backlog: Backlog) -> Hashable:
@@ -163,6 +169,7 @@ def _groups(backlogs: list[Backlog], num_seeds: int) -> list[list[Backlog]]:
 
 
 def _can_differ_by_lane(part: envs.Env | agents.Agent) -> bool:
+    """Whether a problem or agent is small and plain enough to be stacked, one for each lane."""
     shapes = shapes_of(part)
     kinds = [leaf.dtype for leaf in jax.tree.leaves(shapes)]
     if any(jax.dtypes.issubdtype(kind, jax.dtypes.prng_key) for kind in kinds):

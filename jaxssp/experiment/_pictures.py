@@ -17,11 +17,11 @@ _LEGEND_ROW = 0.14  # Inches.
 
 
 Picture = tuple[str, str, str]
-"""Its kind, its title, and the swept setting or the probe's entry that it shows, if any."""
+"""A picture's kind, its title, and the swept setting or probe entry that it shows, or ""."""
 
 
 def extra_kinds(results: dict[Cell, Result]) -> list[Picture]:
-    """Learning curves where the optimum is unknown, and each entry of a probe that is a number."""
+    """The further pictures: learning curves if the optimum is unknown, and scalar probe entries."""
     found: list[Picture] = []
     for cell, result in results.items():
         if result.pseudo_regret is None:
@@ -37,7 +37,7 @@ def file_names(cells: list[Cell], extras: Sequence[Picture] = ()) -> list[str]:
 
 
 def _stems(cells: list[Cell], extras: Sequence[Picture]) -> dict[Picture, str]:
-    """For each picture, its file without an ending."""
+    """Map each picture to its path without an extension. A name that is taken gets a hash."""
     pictures = [("compare", cell.problem_title, "") for cell in cells]
     pictures += [("sweep", title, setting) for title, setting in _sweeps(cells)]
     stems, taken = {}, set[str]()
@@ -87,7 +87,10 @@ def draw_all(
 
 
 def _sweeps(cells: list[Cell]) -> dict[tuple[str, str], dict[str, dict[float, Cell]]]:
-    """For each picture's title and numeric setting, its lines: cells that differ in that alone."""
+    """Find the numeric settings that were swept, as {(title, setting): {line: {value: cell}}}.
+
+    The cells of one line differ in that setting alone.
+    """
     pictures: dict[tuple[str, str], dict[str, dict[float, Cell]]] = {}
     for cell in cells:
         for of_problem, options in (True, cell.problem_options), (False, cell.agent_options):

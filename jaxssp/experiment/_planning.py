@@ -1,4 +1,4 @@
-"""Finding each cell of an experiment in its folder, or giving it a place there."""
+"""Matching each cell of an experiment to a stored cell, or giving it a new folder."""
 
 import collections
 import contextlib
@@ -19,7 +19,7 @@ from jaxssp.experiment._store import Store, read
 
 
 class Planner:
-    """Adds an experiment to `manifest`, in time that is linear in the cells of both."""
+    """Adds an experiment's cells to `manifest`. Two indexes keep the time linear in the cells."""
 
     def __init__(
         self, folder: Path, manifest: Manifest, sizer: Sizer, assume_unchanged: bool
@@ -55,7 +55,12 @@ class Planner:
         )  # As it will be read back.
 
     def _extent(self, recipes: list[Recipe], listed: bool) -> Extent:
-        """This run's extent. It keeps an earlier run's points, unless that misses a listed one."""
+        """Choose the points to record.
+
+        A run that continues a shorter one keeps the shorter one's points, since none can be added
+        among episodes already played. If that would lose a point that the user listed, the points
+        are as asked.
+        """
         job = recipes[0].job
         runs = self._manifest.runs
         report = self._manifest.report
@@ -78,7 +83,7 @@ class Planner:
         return self._sizer.engine in ("auto", engine) and has_width
 
     def _fault_of(self, name: str, recipe: Recipe) -> str | None:
-        """What may be wrong with a cell of an earlier format, as its files of seed 0 show."""
+        """Return why a cell from before format 4 is suspect, judging by seed 0's file, or None."""
         record, place = self._cells[name], self._folder / "cells" / name
         if "hash_version" in record.settings:
             return None
@@ -92,9 +97,10 @@ class Planner:
         return None
 
     def _find_same_cell(self, recipe: Recipe) -> str | None:
-        """The folder that holds this computation under any label, preferring the fused engine.
+        """Return the folder that holds this computation under any label, preferring a fused one.
 
-        If the user vouches for functions that cannot be compared, it is the one of this label.
+        A cell whose functions cannot be compared matches only with `assume_unchanged`, and only
+        under the same label.
         """
         found, vouched = {}, {}
         for name in self._by_key.get(recipe.record.key, []):
@@ -132,6 +138,7 @@ class Planner:
         return None
 
     def _begin(self, recipe: Recipe) -> str:
+        """Add a new cell to the manifest, and return the name of its folder."""
         label, sizing = recipe.record.label, self._sizer.of_new_cell(recipe)
         settings = recipe.record.settings | {"engine": sizing.engine, "tile_width": sizing.width}
         if earlier := self._by_label.get(label):
@@ -145,7 +152,7 @@ class Planner:
         return name
 
     def _why_not(self, name: str, recipe: Recipe, settings: dict[str, Any]) -> str:
-        """What keeps the stored cell `name` from being the one with these settings."""
+        """Say how the stored cell `name` differs from one with `settings`, for a warning."""
         stored, doubt = recipe.compared_with(self._cells[name])
         if "revision" in stored and stored["revision"] != settings.get("revision"):
             return f"revision {stored['revision']} of the agent"

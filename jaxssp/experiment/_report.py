@@ -1,4 +1,4 @@
-"""What an experiment found."""
+"""An experiment's results, and the tables that compare its cells."""
 
 import dataclasses
 import itertools
@@ -49,7 +49,7 @@ class Report:
         return dataclasses.replace(self, rank_by=rank_by)
 
     def finals(self, cell: Cell) -> np.ndarray:
-        """[seeds] The number by which each is ranked; NaN for a seed that failed."""
+        """[seeds] The score of each seed of `cell` under `rank_by`; NaN for a seed that failed."""
         return self.results[cell]._score(self.rank_by)
 
     def _measure(self, cell: Cell) -> str:
@@ -60,12 +60,12 @@ class Report:
         return f"{name} per episode, last {result._last_quarter()[1]}"
 
     def _row(self, cell: Cell, seeds: slice = slice(None)) -> dict[str, Any]:
-        """The numbers of some `seeds` of a cell, and the failures among all its seeds."""
+        """A table row with the statistics of `seeds`. Failures are counted among all seeds."""
         finals = self.finals(cell)
         numbers = np.arange(len(finals))[seeds]
         ordered = np.sort(finals[seeds])  # A failed seed is NaN, which sorts last.
         middle = ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1]
-        has_seeds = len(numbers) > 0  # Of a single seed, none is held out.
+        has_seeds = len(numbers) > 0  # A cell with one seed has no odd seed.
         return {
             "problem": cell.problem_title,
             "agent": cell.agent_title,
@@ -79,8 +79,8 @@ class Report:
     def table(self) -> list[dict[str, Any]]:
         """A row for each cell: the mean with its interval, the median and the worst seed.
 
-        A failed seed counts as worse than any other. So the worst is then NaN, with the first such
-        seed as `worst_seed`, and so is the median if half of them failed.
+        A failed seed counts as worse than any other. So if any failed, `worst` is NaN and
+        `worst_seed` is the first of them. The median is NaN if at least half failed.
         """
         return [self._row(cell) for cell in self.results]
 
@@ -90,9 +90,9 @@ class Report:
     def chosen(self) -> dict[Cell, slice]:
         """Each agent's best cell on each problem, with the seeds on which it may be reported.
 
-        The fewest failures among all seeds come first, and then the least mean of the even seeds.
-        The odd seeds report, since the seeds that picked a winner flatter it. A lone setting keeps
-        all seeds.
+        The best cell has the fewest failures among all seeds, and then the lowest mean of the even
+        seeds. It is reported on the odd seeds, since the seeds that picked a winner flatter it. An
+        agent with only one setting is reported on all seeds.
         """
 
         def score(cell: Cell) -> tuple[float, float]:
@@ -108,18 +108,19 @@ class Report:
         }
 
     def best(self) -> list[dict[str, Any]]:
-        """The rows of the `chosen` cells, on seeds that did not choose them.
+        """The rows of the `chosen` cells, computed on the seeds that did not choose them.
 
-        `seeds` counts those. `failed` counts the failures among all `out_of` seeds of the cell.
+        `seeds` is the number of those seeds. `failed` counts the failures among all `out_of` seeds
+        of the cell.
         """
         return [self._row(cell, seeds) for cell, seeds in self.chosen().items()]
 
     def differences(self) -> list[dict[str, Any]]:
-        """For each two `chosen` agents on a problem, the mean of first less second, by seed.
+        """For each pair of `chosen` agents on a problem, the mean of first minus second, by seed.
 
-        The mean leaves out each seed on which either failed, which flatters the one that fails. So
-        `better` names the one with fewer failures. With as many, it names the one with the lower
-        mean, or is "" if the interval holds 0.
+        The mean leaves out each seed on which either failed, which flatters the agent that fails.
+        So `better` names the agent with fewer failures. If those are equal, `better` names the one
+        with the lower mean, or is "" if the interval holds 0.
         """
         rows = []
         for (first, a), (second, b) in itertools.combinations(self.chosen().items(), 2):
@@ -154,7 +155,8 @@ class Report:
         """An `xarray.Dataset` over cell, seed and episode. It needs the `xarray` extra.
 
         Each label and option is a coordinate on `cell`; a problem's options start with `env_`.
-        So is `failed`, the count of failed seeds. It stays beside `mean("seed")`, which skips them.
+        The count of failed seeds is the coordinate `failed`, so that it is still there after
+        `mean("seed")`, which skips those seeds.
         """
         import xarray
 
@@ -199,7 +201,7 @@ class Report:
 
 
 def _summary(values: np.ndarray, seeds: slice) -> dict[str, Any]:
-    """The mean of some `seeds` of `values`, and how many of all `values` are NaN, so failed."""
+    """The mean and interval of `values[seeds]`, and the count of NaN (failures) in all `values`."""
     own = values[seeds]
     mean = estimate(own[~np.isnan(own)])
     counts = {"seeds": len(own), "failed": int(np.isnan(values).sum()), "out_of": len(values)}
@@ -228,7 +230,7 @@ def load_report(folder: str | os.PathLike[str]) -> Report:
 
 
 def stores_of(folder: Path, manifest: Manifest, view: View) -> dict[str, Store]:
-    """A store for each folder of the view. Two cells may share one."""
+    """Open a store for each folder of `view`. Cells that are the same computation share one."""
     records = {shown["folder"]: manifest.cells[shown["folder"]] for shown in view.cells}
     return {
         name: Store(folder / "cells" / name, record, view.run, manifest.runs)

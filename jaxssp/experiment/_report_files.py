@@ -1,4 +1,4 @@
-"""Which files of a folder are a report's, so that the next report removes those and no others."""
+"""The list of files that a report wrote, so that the next report removes those and no others."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,9 +12,10 @@ _LIST = ".report-files"
 
 @contextlib.contextmanager
 def replacing_report(folder: Path, names: list[str]) -> Iterator[None]:
-    """Remove the last report's other files, and note `names` as the ones about to be written.
+    """Around the writing of the files `names`, remove the last report's other files.
 
-    They are noted first, so the next report knows them even if the writing is cut short.
+    `names` are listed before they are written, so that the next report knows them even if the
+    writing is cut short.
     """
     earlier = _earlier_names(folder)
     _keep_list(folder, earlier | set(names))

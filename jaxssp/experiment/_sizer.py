@@ -1,4 +1,4 @@
-"""The sizing of an experiment's tiles, worked out once for each program."""
+"""Choosing the engine and tile width of an experiment's cells."""
 
 import dataclasses
 from collections.abc import Hashable
@@ -16,6 +16,8 @@ from jaxssp.experiment._packing import Backlog, Launch, program_of
 
 @dataclasses.dataclass(frozen=True)
 class Sizer:
+    """Calls `_sizing.size` with an experiment's options, and caches the answer for each program."""
+
     seeds: int
     engine: str
     tile_width: int | None
@@ -23,14 +25,18 @@ class Sizer:
     _known: dict[Hashable, Sizing] = dataclasses.field(default_factory=dict)
 
     def of_new_cell(self, recipe: Recipe) -> Sizing:
-        """It gives the engine, and the width that the cell may have to keep."""
+        """Choose the engine and the tile width with which a new cell begins."""
         options = {"tile_width": self.tile_width, "own_problems": recipe.problem.per_seed}
         return self._size(recipe, engine=self.engine, **options)
 
     def backlog(
         self, name: str, recipe: Recipe, engine: str, width: int, seeds: np.ndarray
     ) -> Backlog:
-        """That of a cell which was begun on that engine and at that width."""
+        """Make the backlog of a cell that was begun on `engine` with tiles of `width`.
+
+        The experiment's `tile_width` comes first. Without one, the cell keeps `width` only where
+        the width affects rounding.
+        """
         keeps_width = _sizing.width_changes_bits(engine, jax.local_devices()[0])
         kept = self.tile_width or (width if keeps_width else None)
         return Backlog(name, recipe, engine, kept, seeds)

@@ -1,4 +1,9 @@
-"""One cell's files. Each is a result of some seeds; a checkpoint is one that has their state."""
+"""One cell's files, each a `Result` of some of its seeds.
+
+`part-*` holds a finished tile until it is merged into `result.npz`, and `earlier-*` the result of a
+run of another extent. The checkpoints also hold the seeds' states: `running-*` of a tile under way,
+and `state-*` of a finished one.
+"""
 
 import dataclasses
 import functools
@@ -34,7 +39,7 @@ class _Piece(NamedTuple):
 
 
 def read(path: Path) -> tuple[Result, dict[str, Any] | None]:
-    """A file's result, and its label, which a file of version 1 lacks."""
+    """Return a file's result and its label, which names its cell and run. Format 1 has no label."""
     result = read_result(path, _older.as_result)
     text = result.settings.pop("label", None)
     return result, _older.label(json.loads(text)) if text else None
@@ -53,7 +58,7 @@ def _gathered(pieces: list[_Piece], seeds: np.ndarray) -> Result | None:
 
 
 class Store:
-    """The files of one cell, as one run sees them. `runs` are all that the folder has begun."""
+    """Reads and writes one cell's files for `run`. `runs` lists all runs begun in the folder."""
 
     def __init__(self, path: Path, record: CellRecord, run: Extent, runs: Sequence[Extent]) -> None:
         self.path = path.absolute()
@@ -61,7 +66,7 @@ class Store:
         self.run = run
         self._runs = runs
         self._known: dict[Path, _Piece] = {}
-        self.damage: dict[Path, str] = {}  # Why each file that was passed over is unsound.
+        self.damage: dict[Path, str] = {}  # For each file that could not be used, the reason.
 
     def _read(self, path: Path) -> _Piece:
         result, label = read(path)
@@ -71,7 +76,7 @@ class Store:
         if label["folder"] != self.path.name or key != self.record.key:
             raise ValueError(f"{path}: it belongs to another cell. Run the sweep again")
         if result.state is not None and "hash_version" in self.record.settings:
-            # Its features are known to be today's, and all of a cell's states must be alike.
+            # A cell of format 4 has current features. Clear the flag so that its states can join.
             memory = dataclasses.replace(result.state.agent_state, is_old=False)
             state = dataclasses.replace(result.state, agent_state=memory)
             result = dataclasses.replace(result, state=state)
@@ -85,7 +90,10 @@ class Store:
         dataclasses.replace(result, settings=settings).save(path)
 
     def _finished(self) -> list[_Piece]:
-        """The finished seeds. Those run under another step limit count, if neither stops them."""
+        """Read the finished seeds that were recorded at this run's points.
+
+        A seed that ran under another step limit counts only if neither limit would stop it.
+        """
         for pattern in "result.npz", "earlier-*.npz", "part-*.npz":
             for path in sorted(set(self.path.glob(pattern)) - self._known.keys()):
                 try:
@@ -176,7 +184,10 @@ class Store:
                     warn_of_damage(path, str(error))
 
     def _final_states(self, steps: Any, plans: Any, seeds: np.ndarray) -> RunState | None:
-        """The states of `seeds` after just so many steps and plans, or None if one is not kept."""
+        """Read the final states of `seeds`, or return None if one was not kept.
+
+        A stored state counts only if its numbers of steps and plans equal `steps` and `plans`.
+        """
         pieces = []
         for path in self.path.glob(f"state-*-{self.run.points[-1]}x*.npz"):
             match = _CHECKPOINT.fullmatch(path.name)
@@ -195,7 +206,7 @@ class Store:
         return None if found is None else found.state
 
     def save(self, kind: str, seeds: range, result: Result) -> None:
-        """Write a tile's file, which is `running`, `state` or `part`."""
+        """Write the `result` of `seeds` to a file of `kind` "running", "state" or "part"."""
         self._save(result, self._path(kind, seeds), first_seed=seeds.start)
 
     def finish(self, seeds: range, result: Result, keep_state: bool, num_seeds: int) -> None:
@@ -214,5 +225,5 @@ class Store:
 
 
 def warn_of_damage(path: Path, message: str) -> None:
-    cause = message.removeprefix(f"{path}: ").rsplit(". ", 1)[0]  # Less its remedy.
+    cause = message.removeprefix(f"{path}: ").rsplit(". ", 1)[0]  # Drop the advice at the end.
     warnings.warn(f"{path}: {cause}; computing it again", RuntimeWarning, stacklevel=1)

@@ -14,7 +14,7 @@ def _columns(rows: Rows) -> list[str]:
 
 
 def as_text(rows: Rows) -> str:
-    """Text to the left, numbers to the right."""
+    """Format rows as aligned columns, with text flush left and numbers flush right."""
     columns = []
     for name in _columns(rows):
         values = [row.get(name, "") for row in rows]
@@ -25,7 +25,7 @@ def as_text(rows: Rows) -> str:
 
 
 def as_csv(rows: Rows, *, quote_text: bool = False) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """Format rows as CSV. Text that a spreadsheet would run as a formula gets an apostrophe.
 
     With `quote_text`, quotes tell a name such as "007" from a number.
     """
@@ -52,13 +52,13 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
     "`": r"\textasciigrave{}",
-    "[": "{[}",  # At the start of a row, it and the star would be read as options of the last.
+    "[": "{[}",  # At the start of a row, [ and * would be read as options of the \\ before.
     "*": "{*}",
 }
 
 
 def as_latex(rows: Rows) -> str:
-    """Rows of `Report.table`. Each mean is rounded at the second digit of its interval's width."""
+    """Format rows of `Report.table`, rounded at the second digit of each interval's width."""
 
     def text(words: str) -> str:
         return " ".join(words.split()).translate(str.maketrans(_LATEX)).replace("--", "-{}-{}")
