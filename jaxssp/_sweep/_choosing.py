@@ -15,7 +15,7 @@ _SAID: set[str] = set()
 def choose(engine: str, job: Job, device: Any, *, own_problems: bool = False) -> str:
     """Turn a caller's `engine` into "fused" or "jax".
 
-    It compiles the kernel if that is needed, and on a GPU puts it to its trial.
+    Before "fused" is returned, the kernel is compiled, and on a GPU checked against JAX (`_trial`).
     """
     if choice("engine", engine, ENGINES) == "jax":
         return "jax"

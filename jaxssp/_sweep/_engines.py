@@ -20,9 +20,9 @@ _CALLS_IN_A_CHUNK = 4
 
 
 class Pause(NamedTuple):
-    """How a tile stands between two chunks."""
+    """What the host reads from a tile between two chunks."""
 
-    running: Array  # [] bool: some seed is.
+    running: Array  # [] bool: some seed is still running.
     full: Array  # [] bool: some seed waits for a larger buffer.
     episodes: Array  # [seeds] int32
     steps: Array  # [seeds] int32
@@ -53,10 +53,11 @@ def advance_fused(
 
 
 class JaxEngine:
-    """XLA has no clock, so a chunk is a number of passes, which follows the time that they took.
+    """Advances a tile with the vmapped rollout, in chunks of about a given time.
 
-    A call has a cost of its own, which can be most of a plan's. Fewer steps do not lower that, so
-    the steps of a chunk may take several times as long as a call of one step does.
+    XLA has no clock, so a chunk has a budget of plans and steps, which is adjusted by how long the
+    last chunk took. A call also has a fixed cost, which can be most of a plan's, and which fewer
+    steps do not lower. So a chunk may take several times as long as a call of one step.
     """
 
     def __init__(self, job: Job, streams: Array) -> None:
@@ -77,7 +78,7 @@ class JaxEngine:
                 job, progress, np.ones(2, np.int32)
             )
         speedup = np.minimum(allowed() / took, 8)
-        # Only a limit that was reached is known to be too low.
+        # Raise only a budget that was used up.
         factor = np.where(passes >= self._budget, speedup, np.minimum(speedup, 1))
         self._budget = np.clip(np.round(self._budget * factor), 1, 2**30).astype(np.int32)
         return progress, pause
@@ -92,7 +93,7 @@ class JaxEngine:
 
 
 class FusedEngine:
-    """The kernel watches the clock itself."""
+    """Advances a tile with the C++ kernel, which reads the clock and ends each chunk itself."""
 
     def __init__(self, job: Job, streams: Array) -> None:
         (device,), own_problems = streams.devices(), bool(job.env.batch_shape)

@@ -1,4 +1,4 @@
-"""The identities of a job's problem, agent and probe, as a result stores them."""
+"""The hashes of a job's problem, agent and probe, which a result stores for resuming."""
 
 import dataclasses
 import hashlib
@@ -18,11 +18,11 @@ from jaxssp.agents._reduction import FiniteHorizon
 from jaxssp.envs import FiniteEnv
 from jaxssp.envs._checks import MAX_ENTRIES
 
-TRACED = "traced "  # It begins a hash that holds under its `hash_libraries` alone.
+TRACED = "traced "  # Prefix of a hash that is comparable only under equal `hash_libraries`.
 
 
 def of_problem(job: Job) -> tuple[str, Identity]:
-    """A hash of the problem's arrays alone, the same in every release; and its identity."""
+    """Return a hash of the problem's arrays, stable across releases, and its full identity."""
     env: Any = job.env
     arrays = found = env
     if isinstance(env, FiniteEnv):
@@ -41,10 +41,10 @@ def of_problem(job: Job) -> tuple[str, Identity]:
 
 
 def hashes(job: Job, problem: tuple[str, Identity]) -> dict[str, str]:
-    """The `hash_*` settings of a job. Its other settings cover a built-in agent's numbers."""
+    """Return a job's `hash_*` settings. A built-in agent's scalars are ordinary settings."""
     agent, found = job.agent, {"hash_problem_data": problem[0], "hash_version": "4"}
     parts = {"hash_problem": problem[1]}
-    if isinstance(agent, FiniteHorizon):  # Its capacity changes no result.
+    if isinstance(agent, FiniteHorizon):  # `max_horizon` changes no result, so it is not hashed.
         agent = dataclasses.replace(agent, max_horizon=int(agent.horizon))
     job = dataclasses.replace(job, agent=agent)
     if has_own_code(agent):
@@ -67,12 +67,12 @@ def hashes(job: Job, problem: tuple[str, Identity]) -> dict[str, str]:
 
 
 def _as_run(tree: Any) -> Any:
-    """With its floats in the precision of a run."""
+    """Cast the floats of `tree` to the precision that a run uses."""
     return jax.tree.map(lambda x: x if isinstance(x, Identity) else in_default_float(x), tree)
 
 
 def _of_arrays(tree: Any) -> str:
-    """In float32, so that neither JAX's precision nor a machine's last bits have a say."""
+    """Hash arrays as float32, so that neither x64 nor a machine's last bits change the hash."""
     digest = hashlib.sha256()
     for path, leaf in by_path(tree).items():
         if "._examples" in path:  # They repeat other arrays.

@@ -15,8 +15,11 @@ from jaxssp._rollout._loop import Job
 
 @dataclasses.dataclass(frozen=True)
 class Lanes:
-    """A job's lanes share its problem and its agent, unless it has `lane_agents`, or its problem
-    is a stack: then its agent and its reference are too."""
+    """The job and the seeds of one tile.
+
+    All lanes share the job's problem and agent, with two exceptions. With `lane_agents`, each lane
+    has its own agent. If the problem is a stack, each has its own problem, agent and reference.
+    """
 
     job: Job
     seeds: np.ndarray  # [width] uint32
@@ -24,7 +27,7 @@ class Lanes:
 
     @classmethod
     def in_place(cls, job: Job, seeds: range, width: int) -> "Lanes":
-        """The tile that holds `seeds`, where seed i is in lane i mod `width`."""
+        """Make the lanes for `seeds`, with seed i in lane i mod `width` and padding elsewhere."""
         numbers = np.arange(width) + seeds.start - seeds.start % width
         real = (numbers >= seeds.start) & (numbers < seeds.stop)
         return cls(job, numbers.astype(np.uint32), real)

@@ -19,7 +19,10 @@ Task = Callable[[Any], Generator[int, None, None]]
 def execute(
     tasks: Sequence[Task], devices: Sequence[Any], workers: int, episodes: int, *, progress: bool
 ) -> None:
-    """Run all tasks, with `workers` threads a device. An error or Ctrl-C stops them soon."""
+    """Run all tasks, on `workers` threads a device.
+
+    After an error or Ctrl-C, each running task is closed at its next yield.
+    """
     slots = [device for _ in range(workers) for device in devices]
     waiting = collections.deque([*tasks, *[None] * len(slots)])  # Each None ends one thread.
     stop = threading.Event()

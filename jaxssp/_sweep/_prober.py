@@ -26,7 +26,7 @@ def _probe(job: Job, streams: Array, progress: Progress, probed: Probed) -> Prob
 
 
 def probe_bytes(job: Job, shapes: Progress) -> int:
-    """Of one seed's values, from the shapes of its progress. Nothing is allocated."""
+    """The bytes of one seed's probe values, from the `shapes` of its progress alone."""
     if job.probe is None:
         return 0
     streams = jax.ShapeDtypeStruct((1, len(Stream), 2), np.uint32)
@@ -34,17 +34,19 @@ def probe_bytes(job: Job, shapes: Progress) -> int:
 
 
 class Prober:
+    """Holds a tile's probe values, and fills them in as the seeds reach recorded points."""
+
     def __init__(self, job: Job, streams: Array, progress: Progress, points: int) -> None:
         self._job, self._streams = job, streams
         self.probed = _begin(job, progress, streams, points)
-        self.catch_up(progress)  # It compiles.
+        self.catch_up(progress)  # To compile now, while the tile holds the compiling lock.
 
     def catch_up(self, progress: Progress) -> None:
-        """Probe the seeds that have come to a point."""
+        """Probe each seed that has reached a new recorded point."""
         self.probed = _probe(self._job, self._streams, progress, self.probed)
 
     def restore(self, earlier: Any, lanes: np.ndarray, progress: Progress) -> None:
-        """Take over the values of some lanes, whose `progress` has been restored."""
+        """Copy the probe values `earlier` into `lanes`, once `progress` has been restored."""
 
         def with_earlier(table: Array, theirs: np.ndarray) -> np.ndarray:
             if (theirs.dtype, theirs.shape[2:]) != (table.dtype, table.shape[2:]):

@@ -1,4 +1,4 @@
-"""Whether a stored result is of the work at hand, and the job by which it goes on."""
+"""Checking that a stored result is of the same work, and adapting a job to continue it."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -18,14 +18,14 @@ PROGRAMS = ("hash_problem", "hash_agent", "hash_probe")
 
 
 def rounded(value: Any) -> str:
-    """A setting as it is compared. Solved constants vary in their last bits between machines."""
+    """A setting as text, to 10 digits, since solved constants vary slightly between machines."""
     value = np.asarray(value).tolist()
     is_large = isinstance(value, int) and abs(value) >= 10**10
     return f"{value:.10g}" if isinstance(value, int | float) and not is_large else repr(value)
 
 
 def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
-    """What a result with the settings `old` has that sets it apart from `new`, in words."""
+    """Describe the first way in which the settings `old` differ from `new`, or return None."""
 
     def differs(name: str) -> bool:
         return rounded(old.get(name)) != rounded(new.get(name))
@@ -48,16 +48,19 @@ def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
 def if_unchanged(
     old: Mapping[str, Any], new: Mapping[str, Any], is_same_problem: bool
 ) -> tuple[dict[str, Any], str | None]:
-    """Stored settings, with today's hashes in place of those that cannot be compared with them.
+    """Update stored settings on the assumption that what cannot be compared has not changed.
+
+    Each hash in `old` that cannot be compared with the one in `new`, as after an upgrade of JAX, is
+    replaced by the one in `new`.
 
     Args:
         old: The stored settings.
-        new: Those of the work at hand.
+        new: The settings of the work to be done.
         is_same_problem: Whether `old` is known to be of this problem if its arrays are the same.
             It matters for the formats before 4, which hashed too little.
 
     Returns:
-        The settings, and why they may hide a change, or None if they cannot.
+        The updated settings, and the reason why they may hide a change, or None if they cannot.
     """
     doubted = [name for name in PROGRAMS if name in old and name in new]
     known = ["hash_version", "hash_libraries", "hash_unknown"]
@@ -93,12 +96,12 @@ def has_other_optimum(result: Result, reference: Reference | None) -> bool:
 
 
 def joined(earlier: Any, points: Any) -> np.ndarray:
-    """The points of a run that goes on: none can be added among the episodes already played."""
+    """Return the points of a continued run: `earlier`, and then the `points` beyond them."""
     return np.append(earlier, np.compress(np.greater(points, earlier[-1]), points)).astype(np.int32)
 
 
 def going_on(job: Job, points: Any, capacity: int | None) -> Job:
-    """`job` at these points, and with the `max_horizon` that shapes the stored states."""
+    """Return `job` with these points, and with the stored `max_horizon` if its horizon fits."""
     agent = job.agent
     if capacity and isinstance(agent, FiniteHorizon) and agent.horizon <= capacity:
         agent = dataclasses.replace(agent, max_horizon=capacity)
@@ -107,7 +110,7 @@ def going_on(job: Job, points: Any, capacity: int | None) -> Job:
 
 
 def check(earlier: Result, new: dict[str, Any], job: Job, assume_unchanged: bool) -> None:
-    """Refuse a result of other work than the settings `new`."""
+    """Raise unless `earlier` can be resumed as `job`, whose settings are `new`."""
     if not isinstance(earlier, Result):
         raise TypeError(
             f"resume must be a Result, as from load_result, not {type(earlier).__name__}"
@@ -122,7 +125,7 @@ def check(earlier: Result, new: dict[str, Any], job: Job, assume_unchanged: bool
             "resume needs all the seeds of a sweep; to go on with fewer, lower num_seeds"
         )
     old, doubt = if_unchanged(old, new, "hash_problem" not in old and is_table(job.env))
-    if old["agent"] == new["agent"]:  # Revision 1 went unrecorded, and 0.3 could mix two.
+    if old["agent"] == new["agent"]:  # Revision 1 was not stored; jaxssp 0.3 could mix revisions.
         require_revision(old.get("first_revision", old.get("revision", 1)), new.get("revision"))
     if fault := difference(old, new):
         raise ValueError(f"the result to resume has {fault}")

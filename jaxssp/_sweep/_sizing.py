@@ -30,7 +30,7 @@ _WORKSPACE_COPIES = 3
 
 @dataclasses.dataclass(frozen=True)
 class Sizing:
-    """A sweep's use of one device."""
+    """The engine, tile width, threads and memory that a sweep uses on each device."""
 
     engine: str  # "fused" or "jax"
     width: int  # Seeds in a tile.
@@ -58,7 +58,7 @@ class Sizing:
         )
 
     def settings(self, seed: int, device: Any) -> dict[str, Any]:
-        """What a result records of how it was computed."""
+        """The settings that tell how a result was computed."""
         kind = device.device_kind
         return {"seed": seed, "tile_width": self.width, "device": kind, "engine": self.engine}
 
@@ -118,9 +118,9 @@ def size(
 ) -> Sizing:
     """Choose the engine, the tile width and the number of threads, or refuse work that cannot fit.
 
-    The tiles spread `num_lanes`, which by default are the seeds, over the devices of all the
-    processes. But where `width_changes_bits`, the width ignores the cores and devices, and with
-    `may_gain_seeds` the lanes too.
+    The default width spreads `num_lanes` (by default `num_seeds`) over the devices of all
+    processes. Where `width_changes_bits`, the width must not depend on the cores or devices. With
+    `may_gain_seeds` it then ignores the number of lanes too, so that seeds can be added later.
     """
     shapes = state_shapes(job, trajectory_steps)
     kept = num_bytes((shapes.trajectory, shapes.state if keep_state else None))
@@ -179,12 +179,15 @@ def size(
 
 
 def width_changes_bits(engine: str, device: Any) -> bool:
-    """The kernel's bits do not depend on it, and those of JAX on a GPU are not promised."""
+    """Whether a tile width must be kept for exact results, as it must for JAX on a CPU.
+
+    The kernel's bits do not depend on the width, and JAX on a GPU promises no exact bits.
+    """
     return engine == "jax" and device.platform == "cpu"
 
 
 def enough_lanes(engine: str, device: Any, width: int | None) -> int:
-    """With fewer lanes than this, a tile leaves much of its device idle."""
+    """The number of lanes below which a tile leaves much of its device idle."""
     if device.platform != "cpu":
         return width or _BUSY_GPU_LANES
     return width if width and engine == "jax" else _FUSED_CPU_LANES

@@ -10,20 +10,20 @@ from jaxssp.agents._advice import for_stall
 from jaxssp.envs import FiniteEnv
 
 LEAST_STEPS = 30_000
-_USUAL_EPISODES = 5
-_VISITS = 20  # To each pair of a finite problem, which a first episode may well need.
+_USUAL_EPISODES = 5  # A stall lasts at least this many of the seed's mean episodes.
+_VISITS = 20  # Steps allowed for each state-action pair, which a first episode may well need.
 
 
 class StallWatch:
-    """Watches one tile. `warned` is shared by the tiles of a sweep, so that it warns once."""
+    """Warns of a stalled seed in one tile. Tiles share `warned`, so that a sweep warns once."""
 
     def __init__(self, job: Job, seeds: np.ndarray, warned: threading.Event) -> None:
         self._job, self._seeds, self._warned = job, seeds, warned
         self._episodes: np.ndarray | int = 0
-        self._since: np.ndarray | int = 0  # Each seed's steps when it was last seen to finish one.
+        self._since: np.ndarray | int = 0  # Each seed's steps when its episode count last changed.
 
     def check(self, episodes: np.ndarray, steps: np.ndarray) -> None:
-        """Take in each seed's counts so far."""
+        """Note each seed's episodes and steps so far, and warn if an episode has run too long."""
         has_moved = episodes != self._episodes
         self._episodes, self._since = episodes, np.where(has_moved, steps, self._since)
         waited = steps - self._since

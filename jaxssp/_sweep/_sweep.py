@@ -62,8 +62,9 @@ def sweep(
             table of features, compiled at first use. "jax" is `run` under vmap. "auto" takes the
             kernel wherever it applies and is the faster. They make the same draws, and differ only
             in rounding.
-        resume: A result with its state, to take to these totals of seeds, episodes and steps. Its
-            seed, engine, tile width and recorded points stay. The problem and the agent must too.
+        resume: A result with its state, to continue up to these totals of seeds, episodes and
+            steps. Its seed, engine, tile width and recorded points are kept. The problem and the
+            agent must be the same.
         assume_unchanged: Resume although your functions cannot be compared with the result's, as
             after an upgrade of JAX or where they call the host. You vouch that they are the same.
 

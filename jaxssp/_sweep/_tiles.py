@@ -38,7 +38,7 @@ _COMPILING = threading.Lock()
 
 
 def _padded(job: Job) -> Job:
-    """The job with spare points, so that its shapes do not depend on the number of episodes."""
+    """Pad the recorded points, so that a different number of episodes compiles nothing new."""
     points: Any = np.pad(job.points, (0, -len(job.points) % _POINTS_AT_A_TIME))
     return dataclasses.replace(job, points=points)
 
@@ -47,13 +47,13 @@ def _padded(job: Job) -> Job:
 def _begin(
     job: Job, seed: Array, indices: Array, real: Array, trajectory_steps: int
 ) -> tuple[Progress, Array]:
-    """Each lane's progress before its first step, and its streams."""
+    """Return each lane's progress before its first step, and its random streams."""
 
     def one(job: Job, index: Array, real: Array) -> tuple[Progress, Array]:
         streams = _loop.streams_of(jax.random.fold_in(jax.random.key(seed), index))
         state = _loop.first_state(job.env, job.agent, streams)
         progress = _loop.begin(job, state, trajectory_steps)
-        # Padding starts at its end, so that it keeps no loop going.
+        # A padding lane starts as finished, so that it keeps no loop going.
         return dataclasses.replace(progress, recorded=jnp.where(real, 0, job.num_points)), streams
 
     return over_lanes(one, job, indices, real)
@@ -109,7 +109,7 @@ def join(parts: Sequence[Result]) -> Result:
         return whole
 
     def bare(part: Result) -> Result:
-        """Seeds that another release computed may have other diagnostics."""
+        """Keep only the diagnostics that all parts have, as releases differ in them."""
         shared = {
             k: v for k, v in part.diagnostics.items() if all(k in p.diagnostics for p in parts)
         }
@@ -120,7 +120,7 @@ def join(parts: Sequence[Result]) -> Result:
 
 
 def _progress_by_path(result: Result) -> dict[str, np.ndarray]:
-    """The arrays of the `Progress` that a result with its state was concluded from."""
+    """Rebuild the arrays of a `Progress`, by path, from a result that has its state."""
     assert result.state is not None
     totals = [
         result.cost if x is None else x for x in (result.cost, result.regret, result.pseudo_regret)
@@ -147,7 +147,7 @@ def _progress_by_path(result: Result) -> dict[str, np.ndarray]:
 
 
 class Tile:
-    """Some lanes under way, on one device."""
+    """A batch of seeds that run together on one device, with their progress so far."""
 
     def __init__(
         self,
@@ -178,7 +178,8 @@ class Tile:
     def chunks(self) -> Iterator[int]:
         """Run to the end, yielding the episodes completed so far a few times a second.
 
-        Where the loop pauses changes no result, so the chunks can follow the clock.
+        With a probe, all seeds stop at each recorded point and are probed there. Where the loop
+        pauses changes no result, so the chunks can follow the clock.
         """
         first = self._num_points  # Without a probe, there is no point to stop at before the last.
         if self._prober is not None:
@@ -195,7 +196,7 @@ class Tile:
                 self._prober.catch_up(self._progress)
 
     def _grow(self) -> bool:
-        """Give the agent more room, if it can use some and the memory allows."""
+        """Enlarge the agent's buffers if they can grow and still fit. Returns whether they grew."""
         size = num_bytes(_grow.eval_shape(self._job, self._progress))
         if not num_bytes(self._progress) < size <= self._max_state_bytes:
             return False
@@ -204,10 +205,10 @@ class Tile:
         return True
 
     def restore(self, earlier: Result, lanes: np.ndarray) -> None:
-        """Let some of this tile's lanes go on from `earlier`, which has a state for each.
+        """Load the seeds of `earlier`, a result with its state, into `lanes`.
 
-        It may be of a shorter run, whose points are the first of this one's. Raises ValueError if
-        it is of another program.
+        `earlier` may be of a shorter run, whose points are the first of this one's. Raises
+        ValueError if its arrays do not fit this tile's.
         """
         stored = upgraded(_progress_by_path(earlier), self._progress)
 
@@ -238,12 +239,12 @@ class Tile:
         self._progress = _reopen(self._job, progress)
 
     def result(self, keep_state: bool = False) -> Result:
-        """The result of the real seeds, on the host. One that is still running is at its limit."""
+        """Copy the result to the host, without padding. A running seed is given `STEP_LIMIT`."""
         probed = None
         if self._prober is not None:
-            self._prober.catch_up(self._progress)  # So a checkpoint owes no probe.
+            self._prober.catch_up(self._progress)  # So that a checkpoint lacks no probe value.
             probed = self._prober.probed
-        with jax.debug_nans(False):  # They stand for the points not reached, and for spare ones.
+        with jax.debug_nans(False):  # NaN marks the points not reached, and the padding.
             result = _conclude(self._job, self._progress, probed, keep_state)
         result = jax.device_get(result)
         used = {

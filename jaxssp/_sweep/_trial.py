@@ -1,7 +1,7 @@
-"""A short run of a kernel beside JAX, which must pass before a card is trusted with it.
+"""A short comparison of a kernel with JAX, which must pass before the kernel is used on a GPU.
 
-The problem is a random one of the kernel's shape. A user's own may have ties, which the engines
-may round in two ways and both be right.
+The problem is a random one of the kernel's shape. A user's own may have ties, which the engines may
+round in two ways and both be right.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ from jaxssp._sweep._tiles import Tile
 
 SEEDS, EPISODES = 40, 12  # More than one warp, and the last is partly padding.
 _MAX_STEPS = 200
-_LEAST_AGREEING = 30  # Rounding turns a near-tie in a few seeds.
+_LEAST_AGREEING = 30  # Rounding breaks a near-tie differently in a few seeds.
 _TOLERANCE = 1e-3
 
 Words = tuple[tuple[str, str], ...]
@@ -44,7 +44,7 @@ _KNOWN: dict[tuple[Kernel, Words, Any], Verdict] = {}
 
 
 def is_needed(device: Any) -> bool:
-    """The project's tests run the CPU's kernel itself, and only stand in for a card."""
+    """Whether to run the trial. The test suite runs the CPU kernel, but only simulates a GPU."""
     return device.platform != "cpu"
 
 
@@ -61,7 +61,7 @@ def judge(kernel: Kernel, agent: agents.Agent, device: Any) -> Verdict:
     """Run the trial now, and remember the verdict."""
     words = _words(kernel, agent)
     verdict = _KNOWN[kernel, words, device] = _run(kernel, words, device)
-    if "out of memory" not in verdict.finding:  # Another process may hold it for now.
+    if "out of memory" not in verdict.finding:  # Memory may be free next time.
         with contextlib.suppress(OSError), replacing(_path(kernel, words, device)) as file:
             file.write(json.dumps(dataclasses.asdict(verdict)).encode())
     return verdict
@@ -72,7 +72,7 @@ def _words(kernel: Kernel, agent: agents.Agent) -> Words:
 
 
 def _recalled(kernel: Kernel, words: Words, device: Any) -> Verdict | None:
-    """An earlier process's verdict. A kernel that passed must still launch today."""
+    """Read an earlier process's verdict, or None. If the kernel passed, check that it launches."""
     path = _path(kernel, words, device)
     try:
         verdict = Verdict(**json.loads(path.read_bytes()))
@@ -84,14 +84,14 @@ def _recalled(kernel: Kernel, words: Words, device: Any) -> Verdict | None:
 
 
 def _path(kernel: Kernel, words: Words, device: Any) -> Path:
-    """The nodes of a cluster share the folder, and may differ in their cards and drivers."""
+    """The verdict's file. Its name covers card and driver, as a cluster's nodes share the cache."""
     facts = kernel.name, words, device.device_kind, device.client.platform_version, driver()
     digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
     return _cache.folder() / "verdicts" / f"{digest}.json"
 
 
 def driver() -> str | None:
-    """What NVIDIA's driver says of its version, on Linux."""
+    """The version line of NVIDIA's driver on Linux, or None."""
     with contextlib.suppress(OSError):
         return Path("/proc/driver/nvidia/version").read_text().partition("\n")[0]
     return None
@@ -101,7 +101,7 @@ def _run(kernel: Kernel, words: Words, device: Any, *, launch_only: bool = False
     lanes = _lanes(kernel, words)
     try:
         fused = _played(lanes, device, "fused")
-    except (jax.errors.JaxRuntimeError, ValueError) as error:  # JAX raises either for a handler.
+    except (jax.errors.JaxRuntimeError, ValueError) as error:  # A failed kernel raises either.
         return Verdict(False, f"its launch failed ({str(error).splitlines()[0]})")
     if launch_only:
         return Verdict(True, "it launches")
@@ -130,7 +130,7 @@ def _played(lanes: Lanes, device: Any, engine: str) -> Result:
 
 
 def _agree(found: Result, expected: Result) -> np.ndarray:
-    """[seeds] Whether all their final arrays do."""
+    """[seeds] Whether each seed's final state is the same in both results, within tolerance."""
     agree, theirs = np.ones(SEEDS, bool), _comparable(expected)
     for path, own in _comparable(found).items():
         other = theirs[path]
@@ -140,7 +140,11 @@ def _agree(found: Result, expected: Result) -> np.ndarray:
 
 
 def _comparable(result: Result) -> dict[str, np.ndarray]:
-    """[seeds, ·] each. A plan may settle a block of layers sooner, so only its first one counts."""
+    """The arrays of the final state by path, each flattened to [seeds, ·].
+
+    Of a plan's layers, only the one at `depth` is kept, since one engine may stop adding layers
+    sooner than the other.
+    """
     arrays = by_path(result.state)
     for path in [path for path in arrays if path.endswith(".layers.depth")]:
         table = path.replace(".depth", ".table")
