@@ -24,7 +24,7 @@ from jaxssp._fused import BuildError
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and turn a user's mistake into one short message."""
-    if arguments is None:  # The process is the command's own, and so are JAX's settings.
+    if arguments is None:  # Run as a program, so JAX's settings are ours to change.
         _cache.keep_xla_programs()
     try:
         with warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""What JAX must be told to form a job, where its own choice would leave out a host or a card."""
+"""Arguments for `jax.distributed.initialize`, where its defaults would miss a host or a GPU."""
 
 import math
 import re
@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 
 def address_to_bind(coordinator: str) -> str:
-    """Where process 0 listens: at the address that was given, or for a name, at all of its own.
+    """Return where process 0 listens: at the given IP address, or on all interfaces for a name.
 
-    A host's own name need not lead it where it leads the others. On Debian it is 127.0.1.1.
+    A host may resolve its own name to an address that the others cannot reach, such as 127.0.1.1 on
+    Debian.
     """
     host, _, port = coordinator.rpartition(":")
     if not host or not port.isdecimal():

@@ -91,7 +91,7 @@ def _compared(env: envs.Env, agent: agents.Agent, device: Any) -> _trial.Verdict
 
 
 def _rate(env: envs.Env, agent: agents.Agent, seeds: int, episodes: int, engine: Any) -> str:
-    with warnings.catch_warnings(action="ignore"):  # One step compiles all, and completes no run.
+    with warnings.catch_warnings(action="ignore"):  # Compile first; the step limit would warn.
         jaxssp.sweep(env, agent, seeds, episodes, engine=engine, progress=False, max_steps=1)
     started = time.perf_counter()
     jaxssp.sweep(env, agent, seeds, episodes, engine=engine, progress=False)

@@ -27,7 +27,7 @@ def reading_input() -> Iterator[None]:
 
 
 def parse(options: Sequence[str]) -> dict[str, Any]:
-    """NAME=VALUE words. A value is read as TOML, or as Python (.5 or 1,2), or else as text.
+    """Parse NAME=VALUE words. A value is read as TOML, or as Python (.5 or 1,2), or else as text.
 
     A shell drops quotes, so names in brackets need none: [win,lose] or {lose:100}.
     """

@@ -97,7 +97,7 @@ def run(
     print(result.summary())
     result.save(out / "result.npz")
     pictures = _pictures_of(result)
-    for name in _OTHER_PICTURES:  # They would be of an earlier result.
+    for name in _OTHER_PICTURES:  # An earlier run may have left them.
         (out / name).unlink(missing_ok=True)
     for name, draw in pictures.items():
         with saved_axes(out / name) as ax:
@@ -108,7 +108,7 @@ def run(
 
 
 def _pictures_of(result: jaxssp.Result) -> dict[str, Callable[..., Any]]:
-    """How to draw each, by its file's name."""
+    """Map each picture's file name to the function that draws it."""
     pictures: dict[str, Callable[..., Any]] = {"regret.png": jaxssp.plot.regret}
     if result.regret is None:
         pictures = {"learning.png": jaxssp.plot.learning} | pictures

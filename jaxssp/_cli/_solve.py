@@ -21,7 +21,7 @@ def solve(
         env: A built-in problem's name, or a file.
         env_options: Options of the problem or of its file, such as dim=4 or goal=done.
         states: Also list each state's value and optimal action.
-        out: Write those as a CSV file, by the problem's own names.
+        out: Write those as a CSV file, with the problem's own names of states and actions.
     """
     if out is not None and user_path(out).resolve() == user_path(env).resolve():
         raise ValueError(f"--out would overwrite the problem itself, {env}: choose another file")

@@ -18,7 +18,7 @@ COLUMN = 3.25, 2.4
 
 
 def axes(ax: Axes | None) -> Axes:
-    """`ax`, or else those of a new figure."""
+    """Return `ax`, or the axes of a new figure if `ax` is None."""
     if ax is not None:
         return ax
     from matplotlib import pyplot
@@ -41,7 +41,7 @@ def save(ax: Axes, path: str | os.PathLike[str]) -> None:
 
 @contextlib.contextmanager
 def saved_axes(*paths: Path, size: tuple[float, float] | None = None) -> Iterator[Axes]:
-    """Axes that are then saved to each path. No window system is touched."""
+    """Yield new axes, and then save their figure to each path. No display is needed."""
     from matplotlib.figure import Figure
 
     yield (ax := Figure(size, layout="constrained").subplots())
@@ -50,5 +50,5 @@ def saved_axes(*paths: Path, size: tuple[float, float] | None = None) -> Iterato
 
 
 def literal(text: str) -> str:
-    """A user's text, safe from mathtext and from legends that hide a leading underscore."""
+    """Escape a user's text, so that $ starts no math and a legend does not hide a leading _."""
     return ("\u200b" if text.startswith("_") else "") + text.replace("$", r"\$")

@@ -70,7 +70,7 @@ def by_label(results: Result | Mapping[str, Result]) -> Mapping[str, Result]:
 
 
 def reached(result: Result) -> np.ndarray:
-    """[seeds, points] bool: the seed got as far as that point."""
+    """[seeds, points] bool: whether each seed reached each recorded point."""
     return ~np.isnan(result._by_seed(result.cost))
 
 
@@ -86,10 +86,10 @@ def draw_seeds(
 ) -> tuple[Any, np.ndarray]:
     """Draw the mean of `values` [seeds, places] with its band. Returns its colour and its heights.
 
-    Each mean is over the seeds for which `is_there` holds, and is pale unless those are all.
+    Each mean is over the seeds for which `is_there` holds, and is pale where any seed is missing.
     """
     counts, bounds = is_there.sum(axis=0), np.full((3, len(places)), np.nan)
-    for count in np.unique(counts):  # No seed comes back, so one count means the same seeds.
+    for count in np.unique(counts):  # Seeds only drop out, so equal counts mean the same seeds.
         alike = counts == count
         mean = estimate(values[is_there[:, alike.argmax()]][:, alike], level)
         bounds[:, alike] = mean.mean, mean.low, mean.high
@@ -117,7 +117,7 @@ def draw_seeds(
 
 
 def mark_top(ax: Axes, places: Any, marker: str, colour: Any) -> None:
-    """Mark some places along the top of the axes, in a row of the last line's own."""
+    """Put markers at `places` along the top of the axes. Each line has its own row of them."""
     heights = np.full(len(places), _top_row(ax))
     ax.plot(places, heights, marker, color=colour, ms=3, transform=ax.get_xaxis_transform())
 
@@ -127,7 +127,7 @@ def _top_row(ax: Axes) -> float:
 
 
 def legend_of(results: Mapping[str, Result], legend: Sequence[str] | bool) -> list[str]:
-    """The text of each result's line."""
+    """Return the legend's text for each result."""
     sizes = [np.size(result.status) for result in results.values()]
     notes = ["1 seed" if size == 1 else f"{size:,} seeds" for size in sizes]
     return _legend(legend, {label: [result] for label, result in results.items()}, notes)
@@ -136,7 +136,7 @@ def legend_of(results: Mapping[str, Result], legend: Sequence[str] | bool) -> li
 def _legend(
     legend: Sequence[str] | bool, lines: Mapping[str, Collection[Result]], notes: list[str]
 ) -> list[str]:
-    """Each line's text, which counts its failed seeds whatever `legend` is."""
+    """Return each line's legend text. A count of failed seeds is added to a caller's texts too."""
     labels: Sequence[str] = list(lines)
     if not isinstance(legend, bool):
         if isinstance(legend, str) or len(legend) != len(lines):
@@ -150,7 +150,7 @@ def _legend(
 
 
 def _failures(results: Collection[Result]) -> str:
-    """Such as "1 of 4 seeds failed", or "" if none did."""
+    """Return text such as "1 of 4 seeds failed", or "" if none did."""
     failed = sum(np.count_nonzero(result.status) for result in results)
     seeds = sum(np.size(result.status) for result in results)
     return f"{failed:,} of {seeds:,} seeds failed" if failed else ""

@@ -65,7 +65,11 @@ def fit_lettering(ax: Axes, colorbar: Axes | None = None) -> None:
 def finish(
     ax: Axes, quantity: str, note: str, texts: Sequence[str] | None, title: str | None
 ) -> None:
-    """Label the y axis, and put a legend below the axes, with `texts` for the last lines."""
+    """Label the y axis, and put a legend below the axes.
+
+    `texts` are the legend's entries for the lines drawn last. If `texts` is None, no legend is
+    drawn and `title` goes in the y label.
+    """
     narrow = _is_narrow(ax)
     figure = cast(Any, ax.figure.figure)
     short = f"{quantity.removeprefix('final ')}\n({note.removeprefix('mean, ')})"
@@ -80,11 +84,11 @@ def finish(
             ax.set_ylabel(f"{ax.get_ylabel()}\n{title}")
         return
 
-    if title is None and (former := ax.get_legend()):  # It explains the marks of earlier lines.
+    if title is None and (former := ax.get_legend()):  # Keep the key to earlier lines' marks.
         title = former.get_title().get_text()
     size = 7 if narrow else 9
     handles, labels = ax.get_legend_handles_labels()
-    room = _letters_per_line(ax, size)  # A line's sample takes six letters of it.
+    room = _letters_per_line(ax, size)  # Each entry's line sample takes some of this room.
     earlier = labels[: len(labels) - len(texts)]
     wrapped = [textwrap.fill(text, room - 4) for text in texts]
     widest = max(map(len, itertools.chain(earlier, *(text.split("\n") for text in wrapped))))

@@ -41,7 +41,7 @@ def learning(
         results: One result, or several by label.
         ax: Where to draw; by default a new figure.
         curve: "cost" or "length"; or "pseudo_regret" or "regret".
-        against: Against "steps", the mean ends where the first seed finishes.
+        against: The x axis. With "steps", the mean ends where the first seed finishes.
         worst: Draw the seed that failed soonest, or if none failed, the one with the highest total.
         level: The confidence of the band.
         legend: The text for each line, or False for none. By default, its label and its seeds.
@@ -143,10 +143,11 @@ def _steps_of(result: Result) -> np.ndarray:
 def _aligned(
     result: Result, values: np.ndarray, against: str, *, holds_until_point: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Places on the x axis, each seed's value at each, and whether the seed got there.
+    """Put all seeds on one x axis: return its places, the seeds' values, and who reached each.
 
-    Seeds pass a point after different numbers of steps. A value holds over the steps up to its
-    point, or else over those after it. It is NaN where the seed did not get.
+    Seeds pass a recorded point after different numbers of steps. With `holds_until_point`, a value
+    holds over the steps up to its point, and otherwise over those after it. The value is NaN at a
+    place that the seed did not reach.
     """
     places, is_there = np.atleast_2d(result.episodes)[0], reached(result)
     values = result._by_seed(values).astype(np.float64)

@@ -28,7 +28,7 @@ class Plane:
     shown: np.ndarray  # [rows, columns] bool: neither a wall nor the goal.
     goal: np.ndarray  # [rows, columns] bool
     states: Any  # [shown cells] The state at each, in reading order.
-    locate: Callable[[Any], np.ndarray]  # States to their flat index in the image.
+    locate: Callable[[Any], np.ndarray]  # Maps states to flat indices in the image.
     are_moves: bool  # The actions are up, right, down and left.
     canvas: Canvas | None = None  # The axes, unless they are rows and columns.
 
@@ -54,7 +54,7 @@ def plane_of(
 
 
 def _axes_and_point(plane: Any, through: Any, default: Any) -> tuple[list[int], np.ndarray]:
-    """The two coordinates that vary, and the point [n] that gives the others."""
+    """Check and return the two coordinates that vary, and the point [n] that fixes the others."""
     size = len(default)
     if size < 2:
         raise TypeError(f"a picture needs states of two numbers or more, and these have {size}")
@@ -68,7 +68,7 @@ def _axes_and_point(plane: Any, through: Any, default: Any) -> tuple[list[int], 
 
 
 def _cut(env: FiniteEnv, coordinates: np.ndarray, plane: Any, through: Any) -> np.ndarray:
-    """[rows, columns] The state in each cell of a plane through whole coordinates, or −1."""
+    """[rows, columns] The state at each cell of a plane through integer coordinates, or −1."""
     varied, point = _axes_and_point(plane, through, coordinates[int(env.reset(jax.random.key(0)))])
     is_in = np.delete(coordinates == point, varied, axis=1).all(axis=1)
     if not is_in.any():
@@ -155,7 +155,7 @@ def _of_points(env: Env, corners: Any, result: Result | None, plane: Any, throug
 
 
 def _numbers(state: Any) -> tuple[jax.Array, Callable[[jax.Array], Any]]:
-    """A state's numbers as a vector, and the function back. A random key is not among them."""
+    """Flatten a state, without its random keys, to a vector. Also returns the inverse function."""
     vector, unravel = ravel_pytree(without_keys(state))
 
     def with_keys(point: jax.Array) -> Any:
@@ -165,9 +165,10 @@ def _numbers(state: Any) -> tuple[jax.Array, Callable[[jax.Array], Any]]:
 
 
 def _in_classes_of(start: Any, states: Any) -> Any:
-    """A batch of `states` with the structure of `start`.
+    """Rebuild a batch of `states` with the pytree structure of `start`.
 
-    A file gives them back as dictionaries, whose leaves are in another order, with keys as words.
+    States loaded from a file are dictionaries, whose leaves are in another order and whose random
+    keys are raw integers.
     """
     arrays, names = by_name(states), by_name(start)
     if arrays.keys() != names.keys():
@@ -183,14 +184,14 @@ def _in_classes_of(start: Any, states: Any) -> Any:
 
 
 def _along(canvas: Canvas, varied: list[int]) -> Canvas:
-    """The canvas of those two coordinates. Its moves are arrows only if they keep their order."""
+    """Restrict a canvas to the coordinates `varied`. Actions stay arrows only for [0, 1]."""
     low, high = (tuple(corner[axis] for axis in varied) for corner in (canvas.low, canvas.high))
     names = canvas.axes and tuple(canvas.axes[axis] for axis in varied)
     return Canvas(low, high, names, canvas.actions, canvas.are_moves and varied == [0, 1])
 
 
 def taken(steps: Any, field: str) -> Any:
-    """One field of the steps of a trajectory that were really taken."""
+    """Return one field of a trajectory, at its valid steps only."""
     if steps is None:
         raise ValueError("this result has no trajectory: run with record=Record(steps=...)")
     valid = np.asarray(steps.valid)
