@@ -1,4 +1,4 @@
-"""A cell of an experiment, and its names."""
+"""A cell, which is one problem with one agent, and its titles and file names."""
 
 import dataclasses
 import functools
@@ -13,14 +13,18 @@ def titled(label: str, options: dict[str, Any]) -> str:
 
 
 def readable_name(title: str) -> str:
-    """`title` as a file name, with no dot, which LaTeX would take for the start of an ending."""
+    """`title` as a file name. A dot would start an extension in LaTeX, so 0.5 becomes 0p5."""
     return re.sub(r"\W+", "-", re.sub(r"(?<=\d)\.(?=\d)", "p", title))[:60].strip("-")
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def file_name(title: str, identity: Any) -> str:
     """A name that is safe on any file system, and differs wherever `identity` does."""
-    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
-    return f"{re.sub(r'[^A-Za-z0-9]+', '-', title)[:60].strip('-')}-{digest}".lstrip("-")
+    words = re.sub(r"[^A-Za-z0-9]+", "-", title)[:60].strip("-")
+    return f"{words}-{digest(identity)[:10]}".lstrip("-")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Cell:
 
     @property
     def problem_title(self) -> str:
-        """With named features, it ends with the sizes that were left to their defaults, and d."""
+        """The label and options. Named features add their default sizes and their dimension d."""
         title = titled(self.problem, self.problem_options)
         return f"{title} ({titled('', self._sizes).strip()})" if self._sizes else title
 
@@ -45,7 +49,7 @@ class Cell:
 
     @functools.cached_property
     def _name(self) -> str:
-        """A name for its labels and options. Their order, and 1 against 1.0, do not matter."""
+        """A file name from the labels and options. Option order and 1 against 1.0 do not count."""
         identity = json.loads(json.dumps(dataclasses.astuple(self)[:4]), parse_int=float)
         return file_name(f"{self.problem} {self.agent}", identity)
 

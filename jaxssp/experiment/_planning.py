@@ -1,4 +1,4 @@
-"""Finding each cell of an experiment in its folder, or giving it a place there."""
+"""Matching each cell of an experiment to a stored cell, or giving it a new folder."""
 
 import collections
 import contextlib
@@ -6,37 +6,28 @@ import dataclasses
 import itertools
 import json
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from jaxssp._sweep import _resuming
-from jaxssp._sweep._sizing import Sizing
 from jaxssp.experiment import _older
 from jaxssp.experiment._cell import file_name
 from jaxssp.experiment._grid import Recipe
 from jaxssp.experiment._manifest import CellRecord, Extent, Manifest, View
+from jaxssp.experiment._sizer import Sizer
 from jaxssp.experiment._store import Store, read
 
 
 class Planner:
-    """Adds an experiment to `manifest`, in time that is linear in the cells of both."""
+    """Adds an experiment's cells to `manifest`. Two indexes keep the time linear in the cells."""
 
     def __init__(
-        self,
-        folder: Path,
-        manifest: Manifest,
-        seeds: int,
-        engine: str,
-        tile_width: int | None,
-        assume_unchanged: bool,
+        self, folder: Path, manifest: Manifest, sizer: Sizer, assume_unchanged: bool
     ) -> None:
         self._folder = folder
         self._manifest = manifest
         self._cells = manifest.cells
-        self._seeds = seeds
-        self._engine = engine
-        self._tile_width = tile_width
+        self._sizer = sizer
         self._assume_unchanged = assume_unchanged
         self._by_key: dict[str, list[str]] = collections.defaultdict(list)
         self._by_label: dict[str, list[str]] = collections.defaultdict(list)
@@ -47,23 +38,29 @@ class Planner:
         self._by_key[self._cells[name].key].append(name)
         self._by_label[self._cells[name].label].append(name)
 
-    def plan(self, recipes: list[Recipe], size: Callable[[Recipe], Sizing], listed: bool) -> View:
+    def plan(self, recipes: list[Recipe], listed: bool) -> View:
         """Find or make a folder for each recipe, and return the view of them.
 
-        `size` sizes a cell that is not begun. `listed` is True if the user listed the points to
-        record.
+        `listed` is True if the user listed the points to record.
         """
         run = self._extent(recipes, listed)
         shown = []
         self._manifest.add(run)
         for recipe in recipes:
             name = self._find_same_cell(recipe) or self._find_older_revision(recipe, run)
-            name = name or self._begin(recipe, size(recipe))
+            name = name or self._begin(recipe)
             shown.append({"cell": dataclasses.asdict(recipe.cell), "folder": name})
-        return View(self._seeds, run, json.loads(json.dumps(shown)))  # As it will be read back.
+        return View(
+            self._sizer.seeds, run, json.loads(json.dumps(shown))
+        )  # As it will be read back.
 
     def _extent(self, recipes: list[Recipe], listed: bool) -> Extent:
-        """This run's extent. It keeps an earlier run's points, unless that misses a listed one."""
+        """Choose the points to record.
+
+        A run that continues a shorter one keeps the shorter one's points, since none can be added
+        among episodes already played. If that would lose a point that the user listed, the points
+        are as asked.
+        """
         job = recipes[0].job
         runs = self._manifest.runs
         report = self._manifest.report
@@ -82,11 +79,11 @@ class Planner:
     def _has_suitable_engine(self, record: CellRecord) -> bool:
         """True if the cell's engine and tile width suit this run. On the kernel, any width does."""
         engine, width = record.settings["engine"], record.settings["tile_width"]
-        has_width = engine == "fused" or self._tile_width in (None, width)
-        return self._engine in ("auto", engine) and has_width
+        has_width = engine == "fused" or self._sizer.tile_width in (None, width)
+        return self._sizer.engine in ("auto", engine) and has_width
 
     def _fault_of(self, name: str, recipe: Recipe) -> str | None:
-        """What may be wrong with a cell of an earlier format, as its files of seed 0 show."""
+        """Return why a cell from before format 4 is suspect, judging by seed 0's file, or None."""
         record, place = self._cells[name], self._folder / "cells" / name
         if "hash_version" in record.settings:
             return None
@@ -100,9 +97,10 @@ class Planner:
         return None
 
     def _find_same_cell(self, recipe: Recipe) -> str | None:
-        """The folder that holds this computation under any label, preferring the fused engine.
+        """Return the folder that holds this computation under any label, preferring a fused one.
 
-        If the user vouches for functions that cannot be compared, it is the one of this label.
+        A cell whose functions cannot be compared matches only with `assume_unchanged`, and only
+        under the same label.
         """
         found, vouched = {}, {}
         for name in self._by_key.get(recipe.record.key, []):
@@ -130,7 +128,7 @@ class Planner:
             record = self._cells[name]
             if self._has_suitable_engine(record) and recipe.is_revision_of(record):
                 store = Store(self._folder / "cells" / name, record, run, [])
-                is_finished = not store.missing(self._seeds).size
+                is_finished = not store.missing(self._sizer.seeds).size
                 if is_finished and not self._fault_of(name, recipe):
                     _warn(
                         f"{recipe.cell} is reported as revision {record.settings['revision']} of "
@@ -139,8 +137,9 @@ class Planner:
                     return name
         return None
 
-    def _begin(self, recipe: Recipe, sizing: Sizing) -> str:
-        label = recipe.record.label
+    def _begin(self, recipe: Recipe) -> str:
+        """Add a new cell to the manifest, and return the name of its folder."""
+        label, sizing = recipe.record.label, self._sizer.of_new_cell(recipe)
         settings = recipe.record.settings | {"engine": sizing.engine, "tile_width": sizing.width}
         if earlier := self._by_label.get(label):
             reason = self._why_not(earlier[-1], recipe, settings)
@@ -153,7 +152,7 @@ class Planner:
         return name
 
     def _why_not(self, name: str, recipe: Recipe, settings: dict[str, Any]) -> str:
-        """What keeps the stored cell `name` from being the one with these settings."""
+        """Say how the stored cell `name` differs from one with `settings`, for a warning."""
         stored, doubt = recipe.compared_with(self._cells[name])
         if "revision" in stored and stored["revision"] != settings.get("revision"):
             return f"revision {stored['revision']} of the agent"
