@@ -87,7 +87,7 @@ class Levis(Agent):
     """See `levis`."""
 
     mixture: Mixture
-    b_star: float = setting(check=real, doc=shared.B_STAR)
+    b_star: float = shared.b_star()
     cost_scale: float = shared.cost_scale()
     bonus_scale: float = setting(1.0, real, "Multiplies β.")
     weighting: Literal["equal", "variance"] = word(

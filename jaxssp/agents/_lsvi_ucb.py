@@ -13,30 +13,19 @@ from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition
-from jaxssp.agents._layered import LayeredLearner
+from jaxssp.agents._layered import LayeredLearner, LayeredMemory, recursion
 from jaxssp.agents._reduction import HorizonRule, Interval, checked_horizon, needed
 from jaxssp.agents._settings import probability, setting, takes, word
-from jaxssp.agents.blocks import Fit, Layers, Ridge, Sum, backward, newton, value_iteration
+from jaxssp.agents.blocks import Backup, Layers, newton, value_iteration
 from jaxssp.envs._spaces import Space
 
 
 @pytree
-class _Memory:
-    data: Ridge
-    fit: Fit  # The regression as it stood at the last plan.
-    bonus: Array  # [] β at the last plan.
-    layers: Layers  # The regression's parameters in each layer.
-    novelty: Sum  # [] Σ ‖φ‖²_{Λ⁻¹} since the plan, with the plan's Λ.
-    finite: Array  # [] bool: the plan has no NaN.
-    fallbacks: Array | None  # [] int32: plans whose fixed point did not settle, if one is sought.
-
-
-@pytree
 @usual_promotion
-class LsviUcb(LayeredLearner, shared.Storage):
+class LsviUcb(LayeredLearner):
     """Least-squares value iteration with a bonus. See `lsvi_ucb`."""
 
-    b_star: float = setting(check=real, doc=shared.B_STAR)
+    b_star: float = shared.b_star()
     bonus_scale: float = setting(1.0, real, "Multiplies β.")
     confidence: shared.Confidence = word(
         "practical",
@@ -56,59 +45,47 @@ class LsviUcb(LayeredLearner, shared.Storage):
         "it. A plan that does not settle uses the recursion: see `fallback_plans`.",
     )
     regularizer: float = setting(1.0, positive, "λ.")
-    clip_factor: float = setting(3.0, positive, "The 3 in 3B*.")
+    clip_factor: float = shared.clip_factor()
     theory_constant: float = setting(50.0, positive, "The leading constant of the theoretical β.")
     delta: float = setting(0.05, probability, "δ, the failure probability of the theoretical β.")
 
-    def init(self, space: Space, capacity: int) -> _Memory:
-        data = self.empty_sums(space)
-        fit = data.blank_fit(space)
-        layers = Layers.empty(capacity, len(fit.constant(0.0)))
-        fallbacks = jnp.int32(0) if self.planner == "fixed-point" else None
-        return _Memory(data, fit, jnp.zeros(()), layers, Sum.zeros(), jnp.bool_(True), fallbacks)
+    def _lambda(self) -> Scalar:
+        return self.regularizer
 
-    def plan(self, space: Space, memory: _Memory, key: Array, interval: Interval) -> _Memory:
-        fit = memory.data.fit(space, self.regularizer)
-        ceiling = self.clip_factor * self.b_star
-        bonus = jnp.asarray(self._bonus(space.dim, ceiling, interval), float)
-        backup = memory.data.backup(space, fit, bonus, ceiling)
-
-        def recursion() -> Layers:
-            last = fit.constant(interval.terminal_cost)
-            return backward(backup.apply, last, interval.horizon, interval.capacity)
-
-        if memory.fallbacks is None:
-            layers, fallbacks = recursion(), None
-        else:
-            if backup.linearize is None:
-                point, settled = value_iteration(
-                    backup.apply, memory.layers.first, interval.horizon
-                )
-            else:
-                point, settled = newton(backup.linearize, memory.layers.first)
-            stationary = Layers.stationary(interval.capacity, point)
-            layers = replace_in_any_lane(~settled, recursion, stationary)
-            fallbacks = memory.fallbacks + ~settled
-        finite = fit.is_finite() & layers.is_finite() & jnp.isfinite(bonus)
-        return _Memory(memory.data, fit, bonus, layers, Sum.zeros(), finite, fallbacks)
-
-    def _bonus(self, dim: int, ceiling: Scalar, interval: Interval) -> Scalar:
+    def _beta(self, dim: int, interval: Interval) -> Scalar:
         if self.confidence == "practical":
             return self.bonus_scale * self.b_star
-        events = 16 * ceiling * interval.number * interval.horizon * dim / self.delta
+        events = 16 * self._ceiling * interval.number * interval.horizon * dim / self.delta
         root = jnp.sqrt(jnp.log(jnp.maximum(events, math.e)))
-        return self.bonus_scale * self.theory_constant * dim * ceiling * root
+        return self.bonus_scale * self.theory_constant * dim * self._ceiling * root
 
-    def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
+    def init(self, space: Space, capacity: int) -> LayeredMemory:
+        fallbacks = jnp.int32(0) if self.planner == "fixed-point" else None
+        return dataclasses.replace(super().init(space, capacity), fallbacks=fallbacks)
+
+    def _with_layers(
+        self, space: Space, memory: LayeredMemory, backup: Backup, interval: Interval
+    ) -> LayeredMemory:
+        if memory.fallbacks is None:
+            return dataclasses.replace(memory, layers=recursion(memory.fit, backup, interval))
+        if backup.linearize is None:
+            point, settled = value_iteration(backup.apply, memory.layers.first, interval.horizon)
+        else:
+            point, settled = newton(backup.linearize, memory.layers.first)
+        stationary = Layers.stationary(interval.capacity, point)
+        layers = replace_in_any_lane(
+            ~settled, lambda: recursion(memory.fit, backup, interval), stationary
+        )
+        return dataclasses.replace(memory, layers=layers, fallbacks=memory.fallbacks + ~settled)
+
+    def observe(
+        self, space: Space, memory: LayeredMemory, step: Transition
+    ) -> tuple[LayeredMemory, Array]:
         memory = dataclasses.replace(memory, data=memory.data.add(space, step))
         if self.replan == "interval":
             return memory, jnp.bool_(True)
         novelty = memory.novelty.add(memory.fit.novelty(space, step), step.valid)
         return dataclasses.replace(memory, novelty=novelty), novelty.value > 1
-
-    def diagnostics(self, memory: _Memory) -> dict[str, Array]:
-        fallbacks = {} if memory.fallbacks is None else {"fallback_plans": memory.fallbacks}
-        return fallbacks | memory.data.diagnostics()
 
 
 @takes(LsviUcb, HorizonRule)

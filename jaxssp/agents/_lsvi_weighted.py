@@ -9,33 +9,22 @@ from jax import Array
 
 from jaxssp._core._arguments import positive, real
 from jaxssp._core._promotion import usual_promotion
-from jaxssp._core._tree import pytree
+from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition
-from jaxssp.agents._layered import LayeredLearner
+from jaxssp.agents._layered import LayeredLearner, LayeredMemory, recursion
 from jaxssp.agents._reduction import HorizonRule, Interval
 from jaxssp.agents._settings import setting, takes
-from jaxssp.agents.blocks import Fit, Layers, Ridge, Sum, backward, inverse_variance
+from jaxssp.agents.blocks import Backup, inverse_variance
 from jaxssp.envs._spaces import Space
 
 
 @pytree
-class _Memory:
-    data: Ridge
-    fit: Fit  # The regression as it stood at the last plan.
-    bonus: Array  # [] β at the last plan.
-    layers: Layers
-    moments: Array  # [2, d] The weights that predict V(s') and V(s')², for the first layer's V.
-    novelty: Sum  # [] Σ x² / σ² since the plan.
-    finite: Array  # [] bool: the plan has no NaN.
-
-
-@pytree
 @usual_promotion
-class LsviWeighted(LayeredLearner, shared.Storage):
+class LsviWeighted(LayeredLearner):
     """See `lsvi_weighted`."""
 
-    b_star: float = setting(check=real, doc=shared.B_STAR)
+    b_star: float = shared.b_star()
     bonus_scale: float = setting(1.0, real, "Multiplies β.")
     beta: float = setting(2.0, real, "β at first. It counts standard deviations.")
     grow_after: float = setting(
@@ -49,36 +38,34 @@ class LsviWeighted(LayeredLearner, shared.Storage):
     replan_after: float = setting(
         0.25, real, "The next interval gets a new plan once Σ x² / σ² since the last passes this."
     )
-    clip_factor: float = setting(3.0, positive, "The 3 in 3B*.")
+    clip_factor: float = shared.clip_factor()
 
-    def _beta(self, interval: Interval) -> Array:
+    def _lambda(self) -> Scalar:
+        return self.regularizer / self._scale**2
+
+    def _beta(self, dim: int, interval: Interval) -> Scalar:
         growth = jnp.log(interval.number.astype(float)) / jnp.log(self.grow_after)
-        return jnp.asarray(self.bonus_scale * self.beta * jnp.sqrt(jnp.maximum(growth, 1)), float)
+        return self.bonus_scale * self.beta * jnp.sqrt(jnp.maximum(growth, 1))
 
     @property
     def _scale(self) -> Array:
         """B*, unless the best policy is free."""
         return jnp.where(self.b_star > 0, self.b_star, 1.0)
 
-    def init(self, space: Space, capacity: int) -> _Memory:
-        data = self.empty_sums(space)
-        fit = data.blank_fit(space)
-        layers = Layers.empty(capacity, len(fit.constant(0.0)))
-        moments = jnp.zeros((2, space.dim))
-        return _Memory(data, fit, jnp.zeros(()), layers, moments, Sum.zeros(), jnp.bool_(True))
+    def init(self, space: Space, capacity: int) -> LayeredMemory:
+        return dataclasses.replace(super().init(space, capacity), moments=jnp.zeros((2, space.dim)))
 
-    def plan(self, space: Space, memory: _Memory, key: Array, interval: Interval) -> _Memory:
-        data, bonus = memory.data, self._beta(interval)
-        fit = data.fit(space, self.regularizer / self._scale**2)
-        backup = data.backup(space, fit, bonus, self.clip_factor * self.b_star)
-        last = fit.constant(interval.terminal_cost)
-        layers = backward(backup.apply, last, interval.horizon, interval.capacity)
+    def _with_layers(
+        self, space: Space, memory: LayeredMemory, backup: Backup, interval: Interval
+    ) -> LayeredMemory:
+        layers = recursion(memory.fit, backup, interval)
         values = backup.values(layers.first)
-        moments = jnp.stack([data.regress(space, fit, target) for target in (values, values**2)])
-        finite = fit.is_finite() & layers.is_finite() & jnp.isfinite(bonus)
-        return _Memory(data, fit, bonus, layers, moments, Sum.zeros(), finite)
+        moments = [memory.data.regress(space, memory.fit, each) for each in (values, values**2)]
+        return dataclasses.replace(memory, layers=layers, moments=jnp.stack(moments))
 
-    def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
+    def observe(
+        self, space: Space, memory: LayeredMemory, step: Transition
+    ) -> tuple[LayeredMemory, Array]:
         fit = memory.fit
         mean, square = (fit.linear(space, w, step.state)[step.action] for w in memory.moments)
         width = fit.width(space, step.state)[step.action]
@@ -89,9 +76,6 @@ class LsviWeighted(LayeredLearner, shared.Storage):
         data = memory.data.add(space, step, weight)
         memory = dataclasses.replace(memory, data=data, novelty=novelty)
         return memory, novelty.value > self.replan_after
-
-    def diagnostics(self, memory: _Memory) -> dict[str, Array]:
-        return memory.data.diagnostics()
 
 
 @takes(LsviWeighted, HorizonRule)

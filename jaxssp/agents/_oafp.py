@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxssp._core._arguments import format_count, integer, positive, real
+from jaxssp._core._arguments import format_count, integer, positive
 from jaxssp._core._loops import varying
 from jaxssp._core._numerics import small_matmul
 from jaxssp._core._promotion import usual_promotion
@@ -80,7 +80,7 @@ class _Memory:
 class Oafp(Agent, shared.Storage):
     """See `oafp`."""
 
-    b_star: float = setting(check=real, doc=shared.B_STAR)
+    b_star: float = shared.b_star()
     cost_scale: float = shared.cost_scale()
     bonus_scale: float = setting(1.0, positive, "Multiplies α.")
     confidence: shared.Confidence = word(

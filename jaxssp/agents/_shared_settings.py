@@ -12,7 +12,13 @@ from jaxssp.envs._spaces import Space
 
 Confidence = Literal["practical", "theory"]
 
-B_STAR = "B*, the largest optimal value."
+
+def b_star() -> Any:
+    return setting(check=real, doc="B*, the largest optimal value.")
+
+
+def clip_factor() -> Any:
+    return setting(3.0, positive, "The 3 in 3B*.")
 
 
 def cost_scale() -> Any:
