@@ -68,7 +68,6 @@ _BY_PAIR = re.compile(r"\.(history\.costs\.\w+|planned_visits)$")
 def upgraded(arrays: dict[str, Any], like: Any) -> dict[str, Any]:
     """`arrays`, with the paths and layouts that they have in `like`, where those have changed."""
     wanted, used = by_path(like), set()
-    arrays = _of_second_revision(arrays, wanted)
     found = dict(arrays)
     for path in wanted.keys() - arrays.keys():
         for older, convert in _older_paths(path):
@@ -85,42 +84,38 @@ def upgraded(arrays: dict[str, Any], like: Any) -> dict[str, Any]:
     return {path: array for path, array in found.items() if path in wanted or path not in used}
 
 
-def _of_second_revision(arrays: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
-    """`arrays`, if they are not of the first revision of lsvi-adaptive.
+def _from_first_adaptive(arrays: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """`arrays`, with any memory of revision 1 of lsvi-adaptive converted to today's paths.
 
-    That one counted no episodes, and always kept a regression. Where the agent now replays, it
-    takes over the weights, without their bonus, and starts its history afresh.
+    The result serves only to give a policy and Q-values. Revision 1 always kept a regression, and
+    did not count the episodes that today's plans read. `wanted` is one seed's blank memory.
     """
     marker = ".payments.by_next_state.value"
     root = next((path.removesuffix(marker) for path in arrays if path.endswith(marker)), None)
     if root is None or f"{root}.payments.episodes" not in wanted:
         return arrays
     old = {k.removeprefix(root): jnp.asarray(v) for k, v in arrays.items() if k.startswith(root)}
-    new = {k.replace(".payments.by_next_state", ".by_next_state"): v for k, v in old.items()}
-    steps = old[".payments.steps"]
-    arrivals = old[marker][..., 0].astype(jnp.int32).sum(axis=-1, dtype=jnp.int32)
-    new[".payments.episodes"] = jnp.maximum(steps - arrivals, 0)
-    new[".payments.episode_steps"] = jnp.zeros_like(steps)
-    if f"{root}.history.features" in wanted:
-        blanks = {k.removeprefix(root): v for k, v in wanted.items() if k.startswith(root)}
-        new = _as_replay(new, blanks)
+    blanks = {k.removeprefix(root): v for k, v in wanted.items() if k.startswith(root)}
+    if ".history.features" in blanks:
+        new = blanks | _replay_weights(old, blanks)
+    else:
+        new = {k.replace(".payments.by_next_state", ".by_next_state"): v for k, v in old.items()}
+        arrivals = old[marker][..., 0].astype(jnp.int32).sum(axis=-1)
+        new[".payments.episodes"] = jnp.maximum(old[".payments.steps"] - arrivals, 0)
+        new[".payments.episode_steps"] = blanks[".payments.episode_steps"]
     others = {path: array for path, array in arrays.items() if not path.startswith(root)}
     return others | {root + path: array for path, array in new.items()}
 
 
-def _as_replay(old: dict[str, Array], blanks: dict[str, Any]) -> dict[str, Array]:
-    """`blanks` is a memory before any step, with or without an axis of seeds."""
-    seeds, axes = old[".finite"].shape, jnp.ndim(blanks[".finite"])
-    new = {}
-    for path, blank in blanks.items():
-        one = jnp.asarray(blank)[(0,) * axes]
-        new[path] = old[path] if path in old else jnp.broadcast_to(one, (*seeds, *one.shape))
-    weights = old[".parameters"].reshape(*seeds, blanks[".history.mask"].shape[-1], -1)
+def _replay_weights(old: dict[str, Array], blanks: dict[str, Any]) -> dict[str, Array]:
+    """The regression's weights, without their bonus, under the path where `Replay` keeps them."""
+    parameters = old[".parameters"]  # Any axis of seeds is kept, so that `restored` refuses it.
+    weights = parameters.reshape(*parameters.shape[:-1], blanks[".history.mask"].shape[-1], -1)
     if ".model.weights" in blanks:
-        return new | {".model.weights": weights}
+        return {".model.weights": weights}
     # Q was a sum over m features of one value, and is now a mean.
     scale = jnp.sqrt(blanks[".history.features"].shape[-1] * old[".squared_norm"])
-    return new | {".model.weights.values": weights.mT.reshape(*seeds, -1) * scale[..., None]}
+    return {".model.weights.values": weights.mT.reshape(parameters.shape) * scale[..., None]}
 
 
 def _older_paths(path: str) -> Iterator[tuple[str, Conversion]]:
@@ -130,8 +125,10 @@ def _older_paths(path: str) -> Iterator[tuple[str, Conversion]]:
             yield older, convert
 
 
+@usual_promotion
 def opened(stored: Any, like: T, space: Space) -> T:
     """A tree with `Stored` parts from any release, in the classes of `like`, to use in `space`."""
     if is_old(stored):
         require_shifts_as_stored(space.structure, "state")
-    return restored(Stored(upgraded(by_path(stored), like)), like)
+    arrays = _from_first_adaptive(by_path(stored), by_path(like))
+    return restored(Stored(upgraded(arrays, like)), like)
