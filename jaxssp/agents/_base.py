@@ -44,13 +44,8 @@ class Transition:
     valid: Array  # [] bool: False for padding. See `Agent.skips_padding`.
 
 
-class Agent(Configured, abc.ABC):
-    """A learner, as a frozen dataclass pytree of settings with four pure methods.
-
-    A run calls `init`, then `plan`, then `act` and `observe` in turn until `observe` asks for a
-    new plan. Write the methods for one seed. Put heavy work in `plan`: seeds that run together
-    wait for each other there, so that they plan at once.
-    """
+class AgentOrLearner(Configured):
+    """The optional members that `Agent` and `Learner` both have, with their defaults."""
 
     skips_padding: ClassVar[bool] = False
     """Whether `observe` leaves the memory exactly as it is for a step that is not `valid`.
@@ -61,6 +56,27 @@ class Agent(Configured, abc.ABC):
 
     max_cpu_lanes: ClassVar[int] = 64
     """The most seeds that `sweep` runs together on a CPU core, unless told otherwise."""
+
+    def status(self, memory: Memory) -> Array:
+        """A `Status` code, or a number of your own from 100 up. Anything but zero stops the run."""
+        return jnp.int32(0)
+
+    def grow(self, memory: Memory) -> Memory:
+        """The same memory with more room, after `Status.BUFFER_FULL`. `sweep` calls this itself."""
+        return memory
+
+    def diagnostics(self, memory: Memory) -> dict[str, Array]:
+        """Numbers to report for each seed."""
+        return {}
+
+
+class Agent(AgentOrLearner, abc.ABC):
+    """A learner, as a frozen dataclass pytree of settings with four pure methods.
+
+    A run calls `init`, then `plan`, then `act` and `observe` in turn until `observe` asks for a
+    new plan. Write the methods for one seed. Put heavy work in `plan`: seeds that run together
+    wait for each other there, so that they plan at once.
+    """
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -82,18 +98,6 @@ class Agent(Configured, abc.ABC):
     @abc.abstractmethod
     def observe(self, space: Space, memory: Memory, step: Transition) -> tuple[Memory, Array]:
         """Record a step, and say whether to plan before the next one."""
-
-    def status(self, memory: Memory) -> Array:
-        """A `Status` code, or a number of your own from 100 up. Anything but zero stops the run."""
-        return jnp.int32(0)
-
-    def grow(self, memory: Memory) -> Memory:
-        """The same memory with more room, after `Status.BUFFER_FULL`. `sweep` calls this itself."""
-        return memory
-
-    def diagnostics(self, memory: Memory) -> dict[str, Array]:
-        """Numbers to report for each seed."""
-        return {}
 
     def q_values(self, space: Space, memory: Memory, state: State) -> Array:
         """[A] The estimates of Q*(state, ·) on which the current plan acts, for agents with any.
@@ -126,7 +130,7 @@ class Agent(Configured, abc.ABC):
             raise TypeError(f"frozen needs a problem's .space, not {type(space).__name__}")
         memory = self.opened(space, memory)
         _require_one_seed(memory, jax.eval_shape(self.init, space))
-        rule = compiled_unless_own(_with_bonus if bonus else _without_bonus, self, space, memory)
+        rule = compiled_unless_own(_frozen_rule, self, space, memory, bool(bonus))
         name = f"frozen {self.settings()['name']}"
         return Frozen(rule, name, Policy.learned_in(space, rule).origin)
 
@@ -209,20 +213,14 @@ def _require_one_seed(memory: Memory, blank: Memory) -> None:
         )
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnums=3)
 @usual_promotion
-def _with_bonus(agent: Agent, space: Space, memory: Memory) -> Rule:
+def _frozen_rule(agent: Agent, space: Space, memory: Memory, bonus: bool) -> Rule:
+    if not bonus:
+        scale = jax.tree_util.GetAttrKey("bonus_scale")  # `replace` may refuse a scale of 0.
+        agent = jax.tree.map_with_path(lambda path, x: 0 * x if scale in path else x, agent)
     agent, space, memory = in_default_float((agent, space, memory))
-    return agent.frozen_rule(space, memory, True)
-
-
-@jax.jit
-@usual_promotion
-def _without_bonus(agent: Agent, space: Space, memory: Memory) -> Rule:
-    scale = jax.tree_util.GetAttrKey("bonus_scale")  # `replace` may refuse a scale of 0.
-    agent = jax.tree.map_with_path(lambda path, x: 0 * x if scale in path else x, agent)
-    agent, space, memory = in_default_float((agent, space, memory))
-    return agent.frozen_rule(space, memory, False)
+    return agent.frozen_rule(space, memory, bonus)
 
 
 @pytree

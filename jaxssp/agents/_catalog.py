@@ -42,22 +42,7 @@ BUILT_IN: dict[str, Callable[..., Agent]] = {
     "uniform": uniform,
     "optimal": optimal,
 }
-REVISIONS = {
-    "lsvi-adaptive": 2,
-    "lsvi-ucb": 1,
-    "lsvi-ucb-gap": 1,
-    "lsvi-weighted": 2,
-    "horizon-free": 2,
-    "oafp": 1,
-    "levis": 1,
-    "ucbvi": 1,
-    "eb-ssp": 1,
-    "psrl": 1,
-    "sarsa": 1,
-    "q-learning": 1,
-    "uniform": 1,
-    "optimal": 1,
-}
+REVISIONS = dict.fromkeys(BUILT_IN, 1) | {"lsvi-adaptive": 2, "lsvi-weighted": 2, "horizon-free": 2}
 """Raise an agent's whenever its results change, so that no stored cell mixes old and new."""
 
 _FLOOR_SHARE = 1e-3

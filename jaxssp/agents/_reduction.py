@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from jaxssp._core._arguments import integer, positive, real
 from jaxssp._core._identity import has_own_code
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree, static
-from jaxssp.agents._base import Agent, Memory, Transition
+from jaxssp.agents._base import Agent, AgentOrLearner, Memory, Transition
 from jaxssp.agents._settings import Configured, refuse_stale, setting
 from jaxssp.agents.blocks import Rule, first_failure
 from jaxssp.envs._features._structures import OneHot
@@ -37,14 +37,8 @@ class Interval:
     capacity: int = static()  # A static bound on H, for sizing arrays.
 
 
-class Learner(Configured, abc.ABC):
+class Learner(AgentOrLearner, abc.ABC):
     """A finite-horizon learner whose layers share one model. It is a frozen dataclass pytree."""
-
-    skips_padding: ClassVar[bool] = False
-    """As `Agent.skips_padding`."""
-
-    max_cpu_lanes: ClassVar[int] = Agent.max_cpu_lanes
-    """As `Agent.max_cpu_lanes`."""
 
     @abc.abstractmethod
     def init(self, space: Space, capacity: int) -> Memory:
@@ -69,18 +63,6 @@ class Learner(Configured, abc.ABC):
     def q_values(self, space: Space, memory: Memory, state: State, steps_left: Array) -> Array:
         """As `Agent.q_values`, in one layer."""
         raise NotImplementedError(f"{type(self).__name__} keeps no Q-values")
-
-    def status(self, memory: Memory) -> Array:
-        """As `Agent.status`."""
-        return jnp.int32(0)
-
-    def grow(self, memory: Memory) -> Memory:
-        """As `Agent.grow`."""
-        return memory
-
-    def diagnostics(self, memory: Memory) -> dict[str, Array]:
-        """As `Agent.diagnostics`."""
-        return {}
 
 
 @pytree
