@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -121,11 +120,10 @@ class Levis(Agent):
 
     skips_padding: ClassVar[bool] = True
 
-    def _consequences(self, changes: Mapping[str, Any]) -> dict[str, Any]:
-        after = self._fields() | dict(changes)
-        if (after["confidence"], after["weighting"]) == ("theory", "variance"):
+    def _validated(self) -> Self:
+        if (self.confidence, self.weighting) == ("theory", "variance"):
             raise ValueError("levis has no theoretical β with weighting='variance': drop either")
-        return {}
+        return self
 
     def require_suited(self, env: Any) -> None:
         if (bases := env.bases) is None:  # Nothing says that it is not this mixture.
@@ -271,4 +269,4 @@ def levis(*, bases: Any, costs: Any, **settings: Any) -> Agent:
     if not (np.isfinite(costs) & (costs >= 0)).all():
         raise ValueError("the costs of levis must be finite and at least 0")
     mixture = Mixture(jnp.asarray(bases[..., :-1], float), jnp.asarray(costs, float))
-    return Levis.from_settings(settings | {"mixture": mixture}).replace()
+    return Levis.from_settings(settings | {"mixture": mixture})

@@ -113,7 +113,7 @@ class Configured:
             if field.name in settings:
                 check, value = _check_of(field), settings[field.name]
                 fields[field.name] = value if check is None else check(field.name, value)
-        return cls(**fields)
+        return cls(**fields)._validated()
 
     def _fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in _declared(type(self))}
@@ -167,7 +167,11 @@ class Configured:
                 fields[name] = value.replace(**{k: v for k, v in changes.items() if k in inner})
             elif name in changes:
                 fields[name] = self._checked_change(name, changes[name])
-        return type(self)(**fields | self._consequences(changes))
+        return type(self)(**fields | self._consequences(changes))._validated()
+
+    def _validated(self) -> Self:
+        """Return `self`, or raise ValueError if settings that are valid alone are not together."""
+        return self
 
     def _checked_change(self, name: str, value: Any) -> Any:
         check = _check_of(self.__dataclass_fields__[name])  # type: ignore[attr-defined]

@@ -1,8 +1,7 @@
 """SARSA(λ) and Watkins's Q(λ): the baselines that learn from each step once."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -131,11 +130,16 @@ class TemporalDifference(Agent):
     skips_padding: ClassVar[bool] = True
     max_cpu_lanes: ClassVar[int] = 8
 
-    def _consequences(self, changes: Mapping[str, Any]) -> dict[str, Any]:
-        after = self._fields() | dict(changes)
-        if changes.keys() & {"trace_decay", "trace_steps"}:
-            _require_whole_traces(after["trace_decay"], after["trace_steps"])
-        return {}
+    def _validated(self) -> Self:
+        if isinstance(self.trace_decay, jax.core.Tracer):
+            return self
+        decay, steps = np.asarray(self.trace_decay).max(), self.trace_steps
+        if decay**steps > _MOST_CUT_OFF and steps < _MAX_TRACE_STEPS:
+            raise ValueError(
+                f"a trace_decay of {decay:g} outlasts the {steps} steps that a trace is kept "
+                f"for: raise trace_steps to 3 / (1 − trace_decay), or to {_MAX_TRACE_STEPS:,}"
+            )
+        return self
 
     def work_size(self, space: Space) -> int:
         active = space.structure.active
@@ -204,21 +208,6 @@ class TemporalDifference(Agent):
         return Status.NOT_FINITE.when(~memory.finite)
 
 
-def _require_whole_traces(decay: Scalar, steps: int) -> None:
-    is_known = not isinstance(decay, jax.core.Tracer)
-    if is_known and np.max(decay) ** steps > _MOST_CUT_OFF and steps < _MAX_TRACE_STEPS:
-        raise ValueError(
-            f"a trace_decay of {np.max(decay):g} outlasts the {steps} steps that a trace is kept "
-            f"for: raise trace_steps to 3 / (1 − trace_decay), or to {_MAX_TRACE_STEPS:,}"
-        )
-
-
-def _built(settings: dict[str, Any], **fields: Any) -> Agent:
-    agent = TemporalDifference.from_settings(settings | fields)
-    _require_whole_traces(agent.trace_decay, agent.trace_steps)
-    return agent
-
-
 @takes(TemporalDifference)
 def sarsa(**settings: Any) -> Agent:
     """SARSA(λ) (Rummery and Niranjan 1994), on one-hot, sparse or dense features.
@@ -229,7 +218,8 @@ def sarsa(**settings: Any) -> Agent:
     does, Q(s′, a′) is the mean over its choice of a′, as in Expected SARSA. Traces are replacing,
     or with dense features Dutch. It has no regret bound, and stays in a loop that costs nothing.
     """
-    return _built(settings, early_epsilon=0.0, target="expected", name="sarsa")
+    own = {"early_epsilon": 0.0, "target": "expected", "name": "sarsa"}
+    return TemporalDifference.from_settings(settings | own)
 
 
 @takes(TemporalDifference)
@@ -244,4 +234,5 @@ def q_learning(*, early_epsilon: float = 0.1, **settings: Any) -> Agent:
     Args:
         early_epsilon: In episode k, this over k is added to `epsilon`.
     """
-    return _built(settings, early_epsilon=early_epsilon, target="greedy", name="q-learning")
+    own = {"early_epsilon": early_epsilon, "target": "greedy", "name": "q-learning"}
+    return TemporalDifference.from_settings(settings | own)
