@@ -242,7 +242,7 @@ class HorizonFree(Agent):
             events = 48 * dim * bound * (omega.steps + 1) / (epsilon * self.delta)
             iota = 2**11 * dim * jnp.log(events)
         radius = self.radius * math.sqrt(dim) * jnp.maximum(bound, 1)  # Q* holds a step's cost.
-        return omega.sized(bound, self.bonus_scale * iota, radius)
+        return dataclasses.replace(omega, bound=bound, iota=self.bonus_scale * iota, radius=radius)
 
     def _search(
         self, omega: ConfidenceSet, here: Actions, previous: Array, steps: Scalar
@@ -342,7 +342,7 @@ class HorizonFree(Agent):
 
     def status(self, memory: _Memory) -> Array:
         return first_failure(
-            *([memory.history.status()] if isinstance(memory.history, Samples) else []),
+            memory.history.status(),
             Status.NOT_FINITE.when(~jnp.isfinite(memory.worst_violation)),
             Status.INFEASIBLE.when(memory.streak >= self.patience),
             Status.ITERATION_LIMIT.when(memory.bound >= _MAX_BOUND),

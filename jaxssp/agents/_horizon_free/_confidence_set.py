@@ -12,7 +12,7 @@ The weights stand on both sides, so the set is not convex. The sums come from `_
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -88,9 +88,10 @@ class ConfidenceSet(abc.ABC):
 
     directions: Array  # [directions, d] u
     steps: Array  # [] t
-    bound: Array  # [] B
-    iota: Array  # [] ι
-    radius: Array  # []
+    _: dataclasses.KW_ONLY  # The agent sets these three for each B that it tries.
+    bound: Scalar = 0.0  # B
+    iota: Scalar = 0.0  # ι
+    radius: Scalar = 0.0
 
     @abc.abstractmethod
     def _sums(self, weights: Array) -> tuple[Array, Array, Any]:
@@ -111,9 +112,6 @@ class ConfidenceSet(abc.ABC):
     @abc.abstractmethod
     def statistics(self) -> Array:
         """[directions] Φ(u) = 1 + Σ x φᵀu"""
-
-    def sized(self, bound: Scalar, iota: Scalar, radius: Scalar) -> Self:
-        return dataclasses.replace(self, bound=bound, iota=iota, radius=radius)
 
     def evaluate(self, weights: Array) -> Constraints:
         """Both sides of every constraint."""

@@ -45,7 +45,7 @@ class CountedSet(ConfidenceSet):
     def of(
         cls, space: FiniteSpace, history: Counts, pairs: int, unit: Scalar, floor: Scalar
     ) -> Self:
-        """Evenly spread `pairs` lend it a direction. Its B, ι and radius are left to `sized`."""
+        """Evenly spread `pairs` lend it a direction."""
         table = jax.vmap(space.features)(jnp.arange(space.num_states))
         features = jnp.where(space.mask.T, table.T, 0).reshape(space.dim, -1)
         visits = history.visits.ravel().astype(float)
@@ -60,13 +60,9 @@ class CountedSet(ConfidenceSet):
             unseen=0.0,
         )
         tests = jnp.clip(matmul(features.T, directions.T), -1, 1)
-        unset = jnp.zeros(())
         return cls(
             directions=directions,
             steps=visits.sum(),
-            bound=unset,
-            iota=unset,
-            radius=unset,
             features=features,
             mask=space.mask.T,
             moves=moves,

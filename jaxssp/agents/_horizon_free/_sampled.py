@@ -102,7 +102,7 @@ class SampledSet(ConfidenceSet):
 
     @classmethod
     def of(cls, samples: Samples, here: Array, pairs: int, unit: Scalar, floor: Scalar) -> Self:
-        """`pairs` steps, evenly spread in time, lend it a direction. `sized` does the rest."""
+        """`pairs` steps, evenly spread in time, lend it a direction."""
         gram, mean = samples.total(lambda b: (matmul(b.taken, b.taken.T), b.taken.sum(axis=1)))
         places = (jnp.linspace(0, 1, pairs) * jnp.maximum(samples.count - 1, 0)).astype(jnp.int32)
         chosen = jax.vmap(functools.partial(entry, samples.steps.taken))(places)
@@ -116,9 +116,7 @@ class SampledSet(ConfidenceSet):
         targets = jnp.vstack([chosen, mean])
         size = reach(jnp.eye(len(gram))).max()
         directions = choose_directions(gram, targets, reach, size, 1.0)
-        unset = jnp.zeros(())
-        steps = samples.count.astype(float)
-        return cls(directions, steps, unset, unset, unset, samples, here, unit, floor)
+        return cls(directions, samples.count.astype(float), samples, here, unit, floor)
 
     def _residuals(self, weights: Array, page: _Steps) -> tuple[Array, Array]:
         """e [n, page], and ∂V(s')/∂Q(s', ·) [n, A, page]."""
