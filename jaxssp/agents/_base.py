@@ -50,8 +50,9 @@ class AgentOrLearner(Configured):
     skips_padding: ClassVar[bool] = False
     """Whether `observe` leaves the memory exactly as it is for a step that is not `valid`.
 
-    Seeds that wait are fed such steps. By default the run discards their effect, at the price of
-    copying whatever `observe` changes. An agent with large tables can do better itself.
+    A seed that waits for others to plan is fed such steps. By default the run discards their
+    effect, which copies whatever `observe` changes. An agent with large tables saves that copy by
+    ignoring these steps itself and setting this to True.
     """
 
     max_cpu_lanes: ClassVar[int] = 64
@@ -120,11 +121,11 @@ class Agent(AgentOrLearner, abc.ABC):
         The function is pure, so it can be jitted and vmapped.
 
         Args:
-            space: That of the problem on which the memory was learned.
+            space: The space of the problem on which the memory was learned.
             memory: Such as `result.take(0).agent_state`.
             bonus: By default the plan has `bonus_scale=0`, if the agent has that setting. True
-                keeps the bonus, and so gives what `policy` does. That is larger, and goes on
-                seeking what the agent knew little of.
+                keeps the bonus, and so gives what `policy` does. Such a policy takes more bytes,
+                and goes on seeking the actions that the agent knew little of.
         """
         if not isinstance(space, Space):
             raise TypeError(f"frozen needs a problem's .space, not {type(space).__name__}")
@@ -135,7 +136,15 @@ class Agent(AgentOrLearner, abc.ABC):
         return Frozen(rule, name, Policy.learned_in(space, rule).origin)
 
     def frozen_rule(self, space: Space, memory: Memory, bonus: bool) -> Rule:
-        """What `frozen` keeps. `bonus` is False if the agent's `bonus_scale` has been set to 0."""
+        """The `blocks.Rule` that the agent from `frozen` plays and saves.
+
+        By default a finite problem gets a table of `policy` and `fresh_q_values`. Any other keeps
+        this agent with its whole memory, and acts on the last plan. Override this to return a
+        `blocks.LinearRule` or `SparseRule`, which is smaller and loads without your code.
+
+        `memory` is one seed's, and has not been planned afresh: `planned` does that. If `bonus` is
+        False, `bonus_scale` is already 0, and the rule can leave out what only a bonus reads.
+        """
         if not isinstance(space, FiniteSpace):
             return MemoryRule(self, memory)
         values = None
@@ -144,11 +153,19 @@ class Agent(AgentOrLearner, abc.ABC):
         return TableRule(self.policy(space, memory), values)
 
     def planned(self, space: Space, memory: Memory) -> Memory:
-        """After a fresh plan, by an agent whose plans do not read the state."""
+        """`memory` after a fresh plan on all its data, made with a fixed key.
+
+        `plan` gets None as its state, so this suits only agents whose plans do not read the state.
+        Pass a memory from a file through `opened` first.
+        """
         return self.plan(space, memory, jax.random.key(0), None)
 
     def fresh_q_values(self, space: Space, memory: Memory, states: State) -> Array:
-        """[states, A] As `policy`, but the Q-values."""
+        """[states, A] The Q-values of a fresh plan on all the data, in each of a batch of `states`.
+
+        None stands for all the states of a finite problem. Unlike `q_values`, these reflect the
+        steps since the last plan. Raises NotImplementedError if the agent keeps no Q-values.
+        """
 
         def read(space: Space, memory: Memory, key: Array, state: State) -> Array:
             return self.q_values(space, memory, state)
@@ -160,28 +177,49 @@ class Agent(AgentOrLearner, abc.ABC):
     ) -> Array:
         states, key = listed(space, states), jax.random.key(0)
         memory = self.opened(space, memory)
-        # vmap does once what does not depend on the state. For most agents that is the plan.
+        # Most agents' plans do not read the state, and then vmap computes the plan only once.
         return jax.vmap(lambda s: read(space, self.plan(space, memory, key, s), key, s))(states)
 
     def opened(self, space: Space, memory: Memory) -> Memory:
-        """A memory from a file or a sweep, as this agent's methods expect it."""
+        """One seed's `memory` as JAX arrays, in the classes that `init` returns.
+
+        A loaded result holds its memory as named arrays, and a sweep's holds NumPy arrays.
+        `policy`, `q_values`, `fresh_q_values` and `frozen` convert these themselves; call this
+        before any other method. Raises ValueError if a loaded memory does not fit `init(space)`.
+        """
         if isinstance(memory, Stored):
             return opened(memory, self.init(space), space)
         return jax.tree.map(jnp.asarray, memory)
 
     def work_size(self, space: Space) -> int:
-        """Roughly how many numbers a plan or a step touches. It sizes a sweep's tiles."""
+        """Roughly how many numbers one seed's plan or step touches.
+
+        `sweep` uses this to choose how many seeds run together within the cache and the memory.
+        """
         return space.planning_size
 
     def cpu_lanes(self, space: Space) -> int:
+        """The most seeds that `sweep` runs together on a CPU core; by default `max_cpu_lanes`.
+
+        Seeds that run together wait for each other's plans. Override this to return fewer for
+        the spaces in which plans are slow.
+        """
         return self.max_cpu_lanes
 
     def for_space(self, space: Space) -> "Agent":
-        """The agent that does the learning in `space`, if this one chooses among several."""
+        """The agent that does the learning in `space`; by default, this one.
+
+        Override this in an agent that chooses among several, and forward the other methods to the
+        choice yourself. A result records the chosen agent's name as `settings["method"]`.
+        """
         return self
 
     def require_suited(self, env: Env) -> None:
-        """Refuse a problem other than the one that this agent was made for, if that matters."""
+        """Raise ValueError if this agent was made for a problem other than `env`.
+
+        `sweep` calls this before it compiles anything. The default accepts every problem. Override
+        it if the agent holds knowledge of one problem, such as its costs.
+        """
 
     def settings(self) -> dict[str, Any]:
         found = super().settings()
@@ -195,7 +233,7 @@ class Agent(AgentOrLearner, abc.ABC):
 
 
 def _taking_stored(method: Callable[..., Array]) -> Callable[..., Array]:
-    """Let every agent's method read the memory of a loaded result."""
+    """Wrap `method` to pass its memory through `Agent.opened`, so that loaded results work."""
 
     @functools.wraps(method)
     def reading(agent: Agent, space: Space, memory: Memory, *rest: Any, **options: Any) -> Array:
@@ -217,7 +255,7 @@ def _require_one_seed(memory: Memory, blank: Memory) -> None:
 @usual_promotion
 def _frozen_rule(agent: Agent, space: Space, memory: Memory, bonus: bool) -> Rule:
     if not bonus:
-        scale = jax.tree_util.GetAttrKey("bonus_scale")  # `replace` may refuse a scale of 0.
+        scale = jax.tree_util.GetAttrKey("bonus_scale")  # Some agents' `replace` refuses 0.
         agent = jax.tree.map_with_path(lambda path, x: 0 * x if scale in path else x, agent)
     agent, space, memory = in_default_float((agent, space, memory))
     return agent.frozen_rule(space, memory, bonus)
@@ -244,7 +282,7 @@ class Frozen(Agent):
         return Policy(self.rule, self._origin)
 
     def init(self, space: Space) -> Array:
-        """[] int32: its `Status`."""
+        """[] int32: a `Status` code, which is all that a frozen agent remembers."""
         return Status.OTHER_FEATURES.when(~self._policy.fits(space))
 
     def plan(self, space: Space, memory: Memory, key: Array, state: State) -> Memory:
@@ -279,10 +317,11 @@ class Frozen(Agent):
         return self
 
     def moved_to(self, space: Space) -> "Frozen":
-        """The same numbers, as if they had been learned in `space`, whose sizes they must fit.
+        """A copy of this policy that accepts `space`, as if it had been learned there.
 
-        Use it where you know that the features are the same, but the policy cannot tell: as where
-        a `Driver` is given vectors that you compute yourself.
+        Use it where you know that the features are the same, but the policy cannot tell: for
+        example, where a `Driver` is given vectors that you compute yourself. Raises ValueError if
+        the policy's arrays do not fit the sizes of `space`.
         """
         moved = Policy.learned_in(space, self.rule)
         moved.fits(space)
@@ -313,7 +352,7 @@ class Frozen(Agent):
 
 
 def require_finite(space: Space, who: str) -> FiniteSpace:
-    """Refuse a space whose states cannot be listed."""
+    """Return `space`, or raise TypeError if it is not finite. `who` names the caller."""
     if not isinstance(space, FiniteSpace):
         raise TypeError(f"{who} needs a problem with finitely many states")
     return space
@@ -327,7 +366,7 @@ def listed(space: Space, states: State) -> State:
 
 
 def require_few_features(space: Space, who: str, limit: int) -> None:
-    """Refuse a space whose Λ is too large to keep."""
+    """Raise ValueError if d is above `limit`, since the Gram matrix Λ would be too large."""
     if space.dim <= limit:
         return
     remedy = "use fewer, or sarsa, or sparse ones, as from tile_features or sparse_features"
@@ -346,7 +385,7 @@ def uniform_action(draw: Array, mask: Array) -> Array:
 
 
 def sometimes_random(key: Array, chance: Array, action: Array, mask: Array) -> Array:
-    """`action`, or with that chance any available one."""
+    """`action`, or with probability `chance` a uniform draw from the actions in `mask`."""
     whether, which = jax.random.uniform(key, (2,), jnp.float32)
     return jnp.where(whether < chance, uniform_action(which, mask), action)
 
@@ -358,9 +397,10 @@ def greedy_policy(agent: Agent, space: Space, memory: Memory, states: State) -> 
 
 
 def look_alike(first: Any, second: Any) -> Array:
-    """[] Whether two states have the same features, to rounding, or the same active ones.
+    """[] Whether two states' features are equal: floats to rounding, and indices exactly.
 
-    It tells if a step starts where the last one ended. After a caller's time-out it does not.
+    Agents use this to tell whether a step starts where the last one ended. It may not, if the
+    caller cut the episode short.
     """
     if isinstance(first, tuple):
         return look_alike(first[0], second[0]) & look_alike(first[1], second[1])
@@ -370,7 +410,7 @@ def look_alike(first: Any, second: Any) -> Array:
 
 
 def blank_row(space: Space, *batch: int) -> Any:
-    """Zeros in the shape of `SparseWeights.read`, behind the axes `batch`."""
+    """Zeros shaped like a result of `SparseWeights.read`, with the leading axes `batch`."""
     shape = *batch, space.structure.active or 0
     indices = jnp.zeros(shape, jnp.int32)
     return indices if space.structure.is_binary else (indices, jnp.zeros(shape))

@@ -57,7 +57,12 @@ class Learner(AgentOrLearner, abc.ABC):
         """Record a step, and say whether the next interval needs a new plan."""
 
     def frozen_rule(self, memory: Memory, steps_left: Array, bonus: bool) -> Rule | None:
-        """The policy of one layer, if the learner has a small form of it."""
+        """The `blocks.Rule` that plays the layer with `steps_left`, for `Agent.frozen` to keep.
+
+        `memory` has just been planned, and `bonus` is as in `Agent.frozen_rule`. Return None, as
+        the default does, to get that method's default rule. With one-hot features, this is not
+        called: the policy is kept as a table.
+        """
         return None
 
     def q_values(self, space: Space, memory: Memory, state: State, steps_left: Array) -> Array:
@@ -120,7 +125,7 @@ class FiniteHorizon(Agent):
         return self.learner.q_values(space, memory.learner, state, self._steps_left(memory))
 
     def frozen_rule(self, space: Space, memory: _Clock, bonus: bool) -> Rule:
-        """That of the first layer."""
+        """The rule of a fresh plan's first layer, which has the whole horizon ahead."""
         planned = self.planned(space, memory)
         if not isinstance(space.structure, OneHot):
             rule = self.learner.frozen_rule(planned.learner, self._steps_left(planned), bonus)
@@ -191,7 +196,7 @@ def finite_horizon(
 
 @dataclasses.dataclass(frozen=True)
 class HorizonRule(Configured):
-    """How the built-in learners are put under the reduction."""
+    """The settings from which a built-in learner gets its horizon and its terminal cost."""
 
     t_star: float | None = setting(
         None,
@@ -213,7 +218,7 @@ class HorizonRule(Configured):
         )
 
     def _hitting_horizon(self) -> int:
-        """Long enough that the optimal policy hardly ever misses the goal."""
+        """H = ⌈`horizon_factor` · T* ln(4K)⌉, within which the optimal policy nearly always ends."""
         episodes = integer("num_episodes", needed("num_episodes", self.num_episodes))
         t_star = real("t_star", needed("t_star", self.t_star), low=1 - 1e-9)
         factor = positive("horizon_factor", self.horizon_factor)
@@ -221,14 +226,14 @@ class HorizonRule(Configured):
 
 
 def needed(name: str, value: T | None) -> T:
-    """An argument that only the formula for H reads."""
+    """Return `value`, an argument of the formula for H, or raise ValueError if it is None."""
     if value is None:
         raise ValueError(f"this agent needs {name} to work out its horizon, or else horizon itself")
     return value
 
 
 def checked_horizon(length: float) -> int:
-    """A horizon from a formula, rounded up."""
+    """`length` rounded up to a horizon of at least 1. Raises ValueError past `MAX_HORIZON`."""
     if length > MAX_HORIZON:
         raise ValueError(
             f"this problem calls for a horizon of {length:,.0f} steps, and the limit is "
