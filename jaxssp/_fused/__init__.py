@@ -1,6 +1,6 @@
 """The fused kernel: a linear agent's whole run as one C++ function, for the CPU and for CUDA.
 
-It is a faster way to advance the rollout's state, and defines nothing: the JAX code does.
+The JAX code defines every algorithm. The kernel only advances the same state more quickly.
 """
 
 from jaxssp._fused._binding import Kernel, is_faster, kernel_for, obstacle

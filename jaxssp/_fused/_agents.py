@@ -13,20 +13,20 @@ from jaxssp.agents._lsvi_ucb import LsviUcb
 from jaxssp.agents._reduction import FiniteHorizon
 from jaxssp.envs import Space
 
-# These change nothing where the regression is a table over the next states, as it is in the kernel.
+# The kernel keeps the regression as a table over the next states, where these settings do nothing.
 _WITHOUT_EFFECT = ("name", "slots", "buffer_size", "merge_radius", "max_anchors")
 
 
 @dataclasses.dataclass(frozen=True)
 class KernelAgent:
-    """An agent with any other setting, or any other word for one, runs on JAX."""
+    """An agent that the kernel implements. With any setting not listed here, it runs on JAX."""
 
     header: str  # In `kernel/`, without its ending.
-    classes: tuple[type, ...]  # Of the agent and its parts. A subclass may have changed anything.
+    classes: tuple[type, ...]  # Of the agent and its parts, exactly: a subclass may act otherwise.
     numbers: tuple[str, ...]  # The settings that may have any value.
-    words: Mapping[str, tuple[str, ...]]  # The others, with the values that the header knows.
-    prepared: Callable[[Any, Space], Any]  # From the agent in floats, what the header reads.
-    layers: Callable[[Any], int]  # From a tile's memory, the rows of a plan.
+    words: Mapping[str, tuple[str, ...]]  # The other settings, and the values that each may have.
+    prepared: Callable[[Any, Space], Any]  # Converts an agent of floats to what the header reads.
+    layers: Callable[[Any], int]  # Reads a plan's number of layers from a tile's memory.
 
     def unknown_option(self, agent: Agent) -> str | None:
         for name, value in agent.settings().items():
@@ -76,7 +76,7 @@ AGENTS = [
         header="lsvi_adaptive",
         classes=(LsviAdaptive,),
         numbers=("bonus_scale", "noise_factor", "range_factor", "regularizer", "replan_after"),
-        # At any d that the kernel takes, "auto" is one of the other two.
+        # At any d that the kernel takes, "auto" means "newton" or "backups", never "replay".
         words={"exploration": ("bonus", "thompson"), "planner": ("auto", "newton", "backups")},
         prepared=_with_defaults_resolved,
         layers=lambda memory: 1,

@@ -24,11 +24,13 @@ from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._finite import FiniteEnv
 
 MAX_DIM = {"cpu": 64, "gpu": 32}
-"""Each thread keeps a few d × d matrices on its stack."""
+"""The largest d of the kernel, since each thread keeps a few d × d matrices on its stack."""
 
 FASTER_UP_TO = {"cpu": 2**19, "gpu": 2**15}
-"""S·A·d. Past it, JAX wins by working on many states at once. The number of seeds has no say,
-so that it changes no seed's result."""
+"""The largest S·A·d at which the kernel beats JAX, which works on many states at once.
+
+The choice ignores the number of seeds, so that adding seeds changes no seed's result.
+"""
 
 _MATRICES = re.compile(r"\.(gram\.\w+|root|whiten)$")
 _BUILDING = threading.Lock()
@@ -73,14 +75,14 @@ class Kernel:
     entry: KernelAgent = dataclasses.field(compare=False)
 
     def advance(self, job: Job, streams: Array, progress: Progress, seconds: Array) -> Progress:
-        """As the rollout's `advance` on each seed of a tile, for about `seconds`."""
+        """Advance each seed of a tile for about `seconds`, as the rollout's `advance` does."""
         entry = self.entry
         agent = job.agent if job.lane_agents is None else job.lane_agents
         by_seed = jax.tree.map(lambda leaf: jnp.full(len(streams), leaf, float), agent)
         agent = entry.prepared(by_seed, job.env.space)
         flags = {f"{name}={agent.settings()[name]}": True for name in entry.words}
         env: Any = job.env
-        space = dataclasses.replace(env.space, table=env.space.table)  # With any copies made.
+        space = dataclasses.replace(env.space, table=env.space.table)  # Features of pairs, in full.
         env = dataclasses.replace(env, space=space, _exact=None, _chances=None, _hub_chances=None)
         job = in_default_float(dataclasses.replace(job, agent=agent, env=env, lane_agents=None))
         changed = _rooted("progress", progress)
@@ -107,7 +109,7 @@ class Kernel:
 
 
 def _whole(blocks: Array) -> Array:
-    """[seeds, d, d], from the diagonal blocks. The kernel knows none, and keeps the zeros."""
+    """[seeds, d, d] The block-diagonal matrices of `blocks`. The kernel takes only whole ones."""
     return jax.vmap(lambda each: jax.scipy.linalg.block_diag(*each))(blocks)
 
 
@@ -131,7 +133,7 @@ def kernel_for(job: Job, device: Any, *, own_problems: bool) -> Kernel:
 
 @functools.cache
 def _registered(variant: Variant) -> Kernel | BuildError:
-    """A failure is kept too, so that a process tries each variant once."""
+    """Build `variant` and register it with XLA. An error is returned, so that it is cached too."""
     try:
         name, library = _build.load(variant)
     except BuildError as error:

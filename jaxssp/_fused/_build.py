@@ -47,8 +47,8 @@ class Variant:
     dim: int
     own_problems: bool  # Each seed has its own tables.
     architecture: str | None = None  # A GPU's, such as "sm_90"; None for this host's CPU.
-    agent: str = "lsvi_ucb"  # Its header.
-    shortlists: bool = True  # Without them, a CPU takes the recursion that CUDA does.
+    agent: str = "lsvi_ucb"  # The agent's header in `kernel/`, without its ending.
+    shortlists: bool = True  # If False, a CPU runs CUDA's recursion. Tests compare the two.
 
     @property
     def platform(self) -> str:
@@ -131,7 +131,7 @@ def _digest(content: bytes) -> str:
 
 
 def _path(name: str, content: bytes) -> Path:
-    """A file's name holds its checksum, since loading a damaged library can crash the process."""
+    """The cache file for a library. Its name holds a checksum, as a damaged one can crash."""
     return _cache.folder() / "kernels" / f"{name}-{_digest(content)}.so"
 
 

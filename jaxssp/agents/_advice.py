@@ -40,7 +40,11 @@ def warn_of_misfit(agent: Agent, env: Env) -> None:
 
 
 def _some_features(env: Env) -> np.ndarray:
-    """[n, ·] Those of a table, or along a short random walk. Sparse ones come as their norm."""
+    """[n, ·] Sample feature vectors: all of a finite problem's, or those on a short random walk.
+
+    A sparse vector is given as its norm alone. Raises ValueError if an active index is out of
+    range.
+    """
     space = env.space
     structure = space.structure
     if isinstance(structure, Sparse):
@@ -61,6 +65,7 @@ def _some_features(env: Env) -> np.ndarray:
 
 
 def _of_scale(agent: Agent, rows: np.ndarray) -> str | None:
+    """A warning if the features' norm does not suit the agent's λ or radius, or else None."""
     settings = agent.settings()
     norm = float(np.sqrt(np.einsum("ni,ni->n", rows, rows, dtype=np.float64).max()))
     if norm == 0:
@@ -81,8 +86,12 @@ def _of_scale(agent: Agent, rows: np.ndarray) -> str | None:
 
 
 def _of_unequal_sizes(rows: np.ndarray) -> str | None:
-    """A bump that these states are far from is small too. So only a feature counts that keeps to
-    about its largest size in most of them, and only beside one of another order than 1."""
+    """A warning if one feature is far smaller than another, or else None.
+
+    A local feature, such as a radial bump, also looks small if the sampled states are far from its
+    centre. So a feature counts as small only if its nonzero values average over a quarter of its
+    largest, and only if another feature exceeds 2.
+    """
     sizes = np.abs(rows)
     largest = sizes.max(axis=0)
     is_steady = (largest > 0) & (sizes.sum(axis=0) > np.count_nonzero(sizes, axis=0) * largest / 4)
@@ -99,6 +108,7 @@ def _of_unequal_sizes(rows: np.ndarray) -> str | None:
 
 
 def _of_unused(agent: Agent, space: Space) -> str | None:
+    """A warning if lsvi-adaptive was given settings that replay ignores, or else None."""
     if not isinstance(agent, LsviAdaptive):
         return None
     used = agent.for_space(space).settings().keys() | {"planner"}
@@ -122,7 +132,7 @@ def _differs(value: Any, default: Any) -> bool:
 
 
 def for_stall(agent: Agent, space: Space) -> str | None:
-    """The likely cause and its remedy, or None for an agent of which nothing is known."""
+    """Advice on why `agent` fails to reach the goal and what to try, or None if there is none."""
     settings, is_one_hot = agent.settings(), isinstance(space.structure, OneHot)
     if has_own_code(agent):
         return None

@@ -9,8 +9,7 @@ from jaxssp.agents.blocks import Counts, Moves, fold
 from jaxssp.envs._spaces import FiniteSpace, State
 
 PRACTICAL: tuple[Scalar, Scalar, Scalar] = 1.0, 2.0, 1.0
-"""The two constants of the bonus, and ι. The second is twice the first squared: that keeps the
-backup monotone in V."""
+"""The bonus's constants c₁, c₂ and ι. With c₂ = 2c₁², the backup is monotone in V."""
 
 
 @pytree
@@ -23,7 +22,7 @@ class Optimist:
     floor: Array  # [A, S]
 
     def q_values(self, values: Array) -> Array:
-        """[A, S] before clipping at 0. Acting on these breaks the ties at 0 toward the unknown."""
+        """[A, S] Q, not clipped at 0, so that ties at 0 go to the less known action."""
         mean, variance = self.moves.mean_and_variance(values)
         return self.costs + mean - jnp.maximum(jnp.sqrt(self.weight * variance), self.floor)
 

@@ -1,4 +1,4 @@
-"""Agents by name, told what they may know of a problem."""
+"""Building agents by name, with the constants that each may know read from the problem."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -43,7 +43,7 @@ BUILT_IN: dict[str, Callable[..., Agent]] = {
     "optimal": optimal,
 }
 REVISIONS = dict.fromkeys(BUILT_IN, 1) | {"lsvi-adaptive": 2, "lsvi-weighted": 2, "horizon-free": 2}
-"""Raise an agent's whenever its results change, so that no stored cell mixes old and new."""
+"""Raise an agent's revision whenever its results change, so that old and new are never mixed."""
 
 _FLOOR_SHARE = 1e-3
 _PASSES_OPTIONS_TO = {"lsvi-ucb-gap": "lsvi-ucb"}
@@ -109,7 +109,7 @@ def make(name: str, env: Env, num_episodes: int | None = None, **options: Any) -
 
 @jax.jit
 def _init(agent: Agent, space: Any) -> Any:
-    """It is traced once for agents that differ only in numbers."""
+    """`agent.init` under jit, so that agents that differ only in numbers share one trace."""
     return agent.init(space)
 
 
@@ -148,7 +148,7 @@ def is_default(name: str, option: str, value: Any) -> bool:
 
 
 def revision_of(agent: Agent) -> int | None:
-    """None unless the agent is built in."""
+    """The revision of a built-in agent's algorithm, or None for a user's own agent."""
     return None if has_own_code(agent) else REVISIONS.get(agent.settings()["name"])
 
 

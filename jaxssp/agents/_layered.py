@@ -1,4 +1,4 @@
-"""What `lsvi-ucb` and `lsvi-weighted` share: playing the layers of a regression, less a bonus."""
+"""The finite-horizon learner that `lsvi-ucb` and `lsvi-weighted` are both made from."""
 
 import abc
 import dataclasses

@@ -1,4 +1,4 @@
-"""LEVIS (Min, He, Wang and Gu 2022), for linear mixtures, as it is recalled."""
+"""LEVIS (Min et al. 2022), for linear mixtures. Recalled, not checked against the paper."""
 
 import dataclasses
 import functools
@@ -32,24 +32,27 @@ from jaxssp.envs._readers._mixtures import checked_bases
 from jaxssp.envs._spaces import Space, State
 
 MAX_BASES = 256
-_PRACTICAL_BETA = {"equal": 1.0, "variance": 2.0}  # The first is in units of B*.
+_PRACTICAL_BETA = {"equal": 1.0, "variance": 2.0}  # For "equal", in units of B*.
 
 
 @pytree
 class Mixture:
-    """What is known of a linear mixture."""
+    """What the agent is told of a linear mixture: all but the weights θ of the bases."""
 
     bases: Array  # [d, S, A, S] Without the goal, whose value is 0.
     costs: Array  # [S, A]
 
     def features(self, values: Array) -> Array:
-        """[d, S, A] φ_V"""
+        """[d, S, A] φ_V: the mean of V(s') under each basis."""
         return matmul(self.bases, values)
 
 
 @pytree
 class _Growth:
-    """How Λ has grown since the plan, in the coordinates in which it was then I."""
+    """Λ as it is now, in the coordinates in which the last plan's Λ is the identity.
+
+    Its determinant is the factor by which det Λ has grown since that plan.
+    """
 
     inverse: Array  # [d, d] Its eigenvalues stay near 1, so rank-one updates lose nothing.
     determinant: Array  # []
@@ -66,15 +69,15 @@ class _Growth:
 
 @pytree
 class _Memory:
-    """All is in units of the cost scale."""
+    """Values and costs here are in units of `cost_scale`."""
 
     sums: Regression  # Of V(s') on φ_V, each step with the V that was then in force.
-    estimate: Estimate  # As at the last plan, like the next five.
+    estimate: Estimate  # This and the next five fields are set by each plan.
     beta: Array  # []
     q_values: Array  # [S, A]
     values: Array  # [S] V
     features: Array  # [2, d, S, A] φ_V and φ_{V²}
-    planned_at: Array  # [] int32: t.
+    planned_at: Array  # [] int32: `time` at the last plan.
     growth: _Growth
     time: Array  # [] int32: t, counted from 1.
     unsettled: Array  # [] int32: plans that used up `max_iterations`.
@@ -126,7 +129,7 @@ class Levis(Agent):
         return self
 
     def require_suited(self, env: Any) -> None:
-        if (bases := env.bases) is None:  # Nothing says that it is not this mixture.
+        if (bases := env.bases) is None:  # Without bases, there is nothing to compare.
             return
         pairs = (self.mixture.bases, bases[..., :-1]), (self.mixture.costs, env.costs)
         if not all(own.shape == given.shape and np.allclose(own, given) for own, given in pairs):

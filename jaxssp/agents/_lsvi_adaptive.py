@@ -1,4 +1,4 @@
-"""`lsvi-adaptive`, which hands each space to one of two agents."""
+"""`lsvi-adaptive`, which runs `LeastSquares` or `Replay`, whichever suits the features."""
 
 import dataclasses
 from typing import Any, ClassVar, Literal
@@ -20,7 +20,7 @@ REPLAY_PAST = 64
 
 @pytree
 class LsviAdaptive(Agent, RegressionSettings):
-    """`for_space` chooses, and every other method asks the agent that was chosen."""
+    """Picks an agent in `for_space`, and forwards the protocol's methods to that agent."""
 
     planner: Literal["auto", "newton", "backups", "replay"] = word(
         "auto",

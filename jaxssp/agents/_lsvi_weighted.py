@@ -49,7 +49,7 @@ class LsviWeighted(LayeredLearner):
 
     @property
     def _scale(self) -> Array:
-        """B*, unless the best policy is free."""
+        """The scale of V: B*, or 1 where B* is 0, so that dividing by it is safe."""
         return jnp.where(self.b_star > 0, self.b_star, 1.0)
 
     def init(self, space: Space, capacity: int) -> LayeredMemory:

@@ -50,9 +50,9 @@ _THEORY_KAPPA = {"iterate": 54, "grid": 9}  # Times d.
 
 @pytree
 class _Point:
-    """A candidate w, and its fixed-point test."""
+    """A candidate w, which passes as a fixed point if its residual is at most α."""
 
-    parameters: Array  # As in `fit`.
+    parameters: Array  # They determine w: see `blocks.Fit`.
     is_zero: Array  # [] bool: w = 0, which the parameters of a diagonal fit cannot express.
     residual: Array  # [] ‖Gw − w‖_Λ
 
@@ -207,7 +207,7 @@ class Oafp(Agent, shared.Storage):
 
 
 def _iterate(fit: Fit, backup: Backup, alpha: Array, limit: Scalar) -> _Point:
-    """The first of 0, G0, GG0, ... that passes the test."""
+    """The first w of 0, G0, GG0, ... with ‖Gw − w‖_Λ ≤ α, or the last tried within `limit`."""
 
     def apply(last: _Iterate) -> _Iterate:
         image = backup.apply(last.image)
@@ -231,10 +231,11 @@ def _search_grid(
     ceiling: Scalar,
     side: int,
 ) -> _Point:
-    """Of the grid points that pass, the one of least f(state, w). If none does, one that fails.
+    """The grid point w of least f(state, w) among those with ‖Gw − w‖_Λ ≤ α.
 
-    The grid spans a box that provably holds every passing w. The box shrinks as data arrives, so
-    that a fixed number of points gives the ever finer spacing that the analysis asks for.
+    If no point passes that test, the result is one that fails it. The grid spans a box that
+    provably holds every passing w. The box shrinks as data arrives, so that a fixed number of
+    points gives the ever finer spacing that the analysis asks for.
     """
     features = space.table.T.reshape(space.dim, -1)
     states = jnp.arange(space.num_states)

@@ -1,7 +1,8 @@
-"""Memories stored by earlier releases, in today's layout. No other module knows the old ones.
+"""Converting agents' memories that earlier releases stored to today's layout.
 
-A stored memory is its arrays by path, behind any axes of seeds. An array that today's memory wants
-is looked for under its older path only if its own is missing, so users' own fields are left alone.
+A stored memory is a dictionary of arrays by pytree path, which may have leading axes of seeds. An
+array is looked for under an older path only if today's path is missing, so a user's field that
+happens to have one of the old names is left alone.
 """
 
 import re
@@ -32,14 +33,14 @@ def _zeros(array: Array, shape: Shape) -> Array:
 
 
 def _in_blocks(matrix: Array, shape: Shape) -> Array:
-    """Λ and its factors were kept whole, also where each action has its own block."""
+    """The diagonal blocks of Λ or of its factor, if `shape` has blocks. Old files hold it whole."""
     if matrix.ndim == len(shape) or matrix.shape[-1] != shape[-3] * shape[-1]:
         return matrix
     return diagonal_blocks(matrix, shape[-3])
 
 
 def _by_action(array: Array, shape: Shape) -> Array:
-    """A pair had the number a·S + s."""
+    """[..., A, S] from [..., A·S]. Old files number each pair a·S + s."""
     return array.reshape(*array.shape[:-1], -1, shape[-1])
 
 
@@ -51,7 +52,7 @@ _CHANGES: list[tuple[str, str, Conversion]] = [
     (r"\.estimate\.weights", ".offset", _same),
     (r"\.slots\.(\w+)", r".\1", _same),
     (r"\.reuse\.(\w+)", r".lease.\1", _same),
-    # With one-hot features, a regression held whole counts.
+    # With one-hot features, the regression kept integer counts, which are now weighted sums.
     (r"\.(visits|arrivals)\.value", r".counts.\1", _same),
     (r"\.(visits|arrivals)\.remainder", r".counts.\1", _zeros),
     (r"\.costs\.(\w+)", r".counts.costs.\1", _same),
@@ -66,7 +67,7 @@ _BY_PAIR = re.compile(r"\.(history\.costs\.\w+|planned_visits)$")
 
 @usual_promotion
 def upgraded(arrays: dict[str, Any], like: Any) -> dict[str, Any]:
-    """`arrays`, with the paths and layouts that they have in `like`, where those have changed."""
+    """The stored `arrays`, renamed and reshaped to match the pytree `like` of today's release."""
     wanted, used = by_path(like), set()
     found = dict(arrays)
     for path in wanted.keys() - arrays.keys():
@@ -127,7 +128,11 @@ def _older_paths(path: str) -> Iterator[tuple[str, Conversion]]:
 
 @usual_promotion
 def opened(stored: Any, like: T, space: Space) -> T:
-    """A tree with `Stored` parts from any release, in the classes of `like`, to use in `space`."""
+    """Rebuild `stored`, a tree with `Stored` parts from any release, in the classes of `like`.
+
+    Raises ValueError if its arrays do not fit `like`, or were learned on tiles that `space` now
+    places differently.
+    """
     if is_old(stored):
         require_shifts_as_stored(space.structure, "state")
     arrays = _from_first_adaptive(by_path(stored), by_path(like))

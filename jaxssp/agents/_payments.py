@@ -1,4 +1,4 @@
-"""The costs and the episodes so far, from which the agent takes its units."""
+"""Running totals of costs and episodes, from which `lsvi-adaptive` takes its scale of cost."""
 
 from typing import Self
 
@@ -15,10 +15,10 @@ from jaxssp.agents.blocks import Sum, select
 class Payments:
     overall: Sum  # [2] Σ c and Σ c²
     steps: Array  # [] int32
-    episodes: Array  # [] int32: those that have ended.
-    episode_steps: Array  # [] int32: of the one under way.
-    least: Array  # []
-    largest: Array  # []
+    episodes: Array  # [] int32: the episodes that have ended.
+    episode_steps: Array  # [] int32: the steps of the unfinished episode.
+    least: Array  # [] The least cost paid.
+    largest: Array  # [] The largest.
 
     @classmethod
     def empty(cls) -> Self:
@@ -42,35 +42,39 @@ class Payments:
 
     @property
     def time(self) -> Array:
-        """t + 1"""
+        """The number of steps plus 1, as a float that is safe to divide by."""
         return self.steps.astype(float) + 1
 
     @property
     def per_episode(self) -> Array:
-        """The mean cost of an episode, with the one under way."""
+        """The mean cost of an episode, counting the unfinished one."""
         return self.total / (self.episodes + 1)
 
     @property
     def unit(self) -> Array:
-        """The largest cost. One that was paid once and then avoided fades."""
+        """The unit of cost: the largest cost paid, or 1 while all have been 0.
+
+        It is capped at the mean cost of an episode, so that a large cost that was paid once and
+        then avoided stops setting the scale.
+        """
         return or_one(jnp.minimum(self.largest, self.per_episode))
 
     @property
     def least_step(self) -> Array:
-        """The agent plans as if no step were cheaper, so that it leaves a free loop."""
+        """The least cost that plans assume for a step, so that no loop looks free."""
         return self.unit / jnp.sqrt(self.time)
 
     @property
     def surcharge(self) -> Array:
-        """ε: what that adds to every cost."""
+        """ε, which plans add to every cost to raise the least one seen to `least_step`."""
         return jnp.maximum(self.least_step - self.least, 0)
 
     def escape_chance(self, dim: int) -> Array:
-        """The chance of a random action, which is 0 until an episode is overdue.
+        """The chance of a random action, which is 0 until an episode is far longer than usual.
 
-        From then on it rises to a half and drops to 0, again and again, since a narrow goal is
-        missed under constant noise. An episode of geometric length passes ln k times its mean once
-        in k episodes, so the regret that this adds is logarithmic.
+        From then on the chance rises to a half and drops to 0, again and again, since constant
+        noise would miss a narrow goal. An episode of geometric length passes ln k times its mean
+        once in k episodes, so the regret that this adds is logarithmic.
         """
         episodes, so_far = self.episodes.astype(float), self.episode_steps.astype(float)
         earlier = (self.steps - self.episode_steps).astype(float)

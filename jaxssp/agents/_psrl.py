@@ -21,8 +21,8 @@ from jaxssp.agents.blocks import Counts, iterate, least_index, matmul, once, sol
 from jaxssp.envs._spaces import Space, State
 
 MAX_COUNTS = 2**22
-_LEAK_ULPS = 64  # Each drawn row ends with at least this chance, so every policy has a value.
-_REJECTION_ROUNDS = 32  # Each accepts at least 95% of what is left.
+_LEAK_ULPS = 64  # Each step ends with a chance of this many ulps, so every policy has a value.
+_REJECTION_ROUNDS = 32  # Each round accepts at least 95% of the variates still missing.
 
 
 @pytree
@@ -102,9 +102,9 @@ class _Draw:
 
 
 def dirichlet(key: Array, alpha: Array) -> Array:
-    """Draw along the last axis, by Marsaglia and Tsang's (2000) method for the gamma variates.
+    """A Dirichlet draw along the last axis, from gamma variates (Marsaglia and Tsang 2000).
 
-    It uses float32 uniforms alone, so that a seed has one stream in any precision and JAX version.
+    Only float32 uniforms are drawn, so that a seed has one stream in any precision and JAX version.
     """
 
     def uniform(number: Scalar) -> Array:
@@ -136,7 +136,10 @@ class _Improvement:
 def best_policy(
     transitions: Array, costs: Array, mask: Array, policy: Array, limit: Scalar
 ) -> tuple[Array, Array]:
-    """Policy iteration on [A, S, S + 1] and [A, S]. Also says whether it hit `limit`."""
+    """The optimal policy [S] by policy iteration from `policy`, and whether `limit` cut it short.
+
+    `transitions` is [A, S, S + 1], with the goal last. `costs` and `mask` are [A, S].
+    """
     states, epsilon = jnp.arange(len(policy)), jnp.finfo(costs.dtype).eps
     moves = transitions[..., :-1] * (1 - _LEAK_ULPS * epsilon)
 

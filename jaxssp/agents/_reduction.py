@@ -218,7 +218,7 @@ class HorizonRule(Configured):
         )
 
     def _hitting_horizon(self) -> int:
-        """H = ⌈`horizon_factor` · T* ln(4K)⌉, within which the optimal policy nearly always ends."""
+        """H = ⌈`horizon_factor` · T* ln(4K)⌉, in which the optimal policy nearly always ends."""
         episodes = integer("num_episodes", needed("num_episodes", self.num_episodes))
         t_star = real("t_star", needed("t_star", self.t_star), low=1 - 1e-9)
         factor = positive("horizon_factor", self.horizon_factor)

@@ -1,4 +1,4 @@
-"""Agents that do not learn: the two ends of the scale on which learners are judged."""
+"""The uniform and the optimal agent, which do not learn, as baselines for those that do."""
 
 from typing import ClassVar
 
@@ -54,7 +54,7 @@ class _Optimal(Memoryless):
         return jnp.where(mask[best], best, least_index(gaps, mask))
 
     def require_suited(self, env: Env) -> None:
-        if env.reference is None:  # Nothing says what is optimal there.
+        if env.reference is None:  # Without a reference, there is nothing to compare.
             return
         own, structure = jax.tree.flatten(self.reference)
         other, other_structure = jax.tree.flatten(env.reference)

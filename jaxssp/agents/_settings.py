@@ -17,7 +17,7 @@ from jaxssp._core._identity import is_built_in
 T = TypeVar("T")
 
 Check = Callable[[str, Any], Any]
-"""Given a setting's name and value, it returns the plain value or raises."""
+"""Takes a setting's name and value, and returns the value as a plain Python one, or raises."""
 
 probability: Check = functools.partial(real, high=1, exclusive=True)
 
@@ -47,7 +47,7 @@ def word(default: str, doc: str) -> Any:
 
 
 def _declared(cls: Any) -> list[dataclasses.Field[Any]]:
-    """Its fields: first its own, and then those that it shares with other classes."""
+    """The dataclass fields of `cls`: first those that it declares, then those that it inherits."""
     own = inspect.get_annotations(cls)
     return sorted(dataclasses.fields(cls), key=lambda field: field.name not in own)
 
@@ -107,7 +107,7 @@ class Configured:
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
-        """An instance, from those of a caller's arguments that are its fields."""
+        """Build an instance from the entries of `settings` that name its fields, checking each."""
         fields = {}
         for field in _declared(cls):
             if field.name in settings:
@@ -129,7 +129,7 @@ class Configured:
         return found
 
     def _recorded(self) -> dict[str, Any]:
-        """The settings as a result keeps them: single numbers, and words for the rest."""
+        """The settings as a result stores them: scalars, other objects by name, and no arrays."""
         found: dict[str, Any] = {}
         for name, value in self.settings().items():
             if isinstance(value, jax.Array | np.ndarray | np.number | np.bool_):
@@ -142,12 +142,15 @@ class Configured:
         return found
 
     def _parts(self) -> list["Configured"]:
-        """Itself, and all that are nested in it."""
+        """This object, and every `Configured` nested in it, such as an agent's learner."""
         inner = [value for value in self._fields().values() if isinstance(value, Configured)]
         return [self, *(part for value in inner for part in value._parts())]
 
     def _is_stack(self) -> bool:
-        """Whether a built-in setting has a batch axis. A user's own may well be an array."""
+        """Whether this is a stack of agents: whether a built-in setting has a batch axis.
+
+        A user's own settings are not looked at, since a single agent may hold arrays in them.
+        """
         fields = [v for part in self._parts() if is_built_in(part) for v in part._fields().values()]
         return any(getattr(value, "ndim", 0) for value in fields)
 

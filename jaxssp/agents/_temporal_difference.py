@@ -36,7 +36,7 @@ from jaxssp.envs._spaces import Space, State
 
 _share = functools.partial(real, high=1)
 _MAX_TRACE_STEPS = 2**16
-_MOST_CUT_OFF = 0.05  # Of a trace's first value.
+_MOST_CUT_OFF = 0.05  # The largest share of its first value that a trace may have when dropped.
 
 
 @pytree
@@ -58,7 +58,7 @@ class _SparseTraces:
     def learned(
         self, space: Space, step: Transition, error: Array, rate: Scalar, decay: Array
     ) -> "_SparseTraces":
-        """After a step, before which the traces fade by `decay`."""
+        """The weights and traces after `step`, with its TD `error`. Old traces fade by `decay`."""
         row = SparseWeights.read(space, step.state)
         weights = self.weights.including(row, step.valid)
         own = once(weights.places(row, step.action))
@@ -78,7 +78,7 @@ class _DenseTraces:
 
     weights: Array  # [d]
     traces: Array  # [d]
-    squared_norm: Array  # [] The largest ‖φ‖² taken.
+    squared_norm: Array  # [] The largest ‖φ(s, a)‖² of the steps so far.
 
     def q_values(self, space: Any, state: State) -> Array:
         return space.structure.predict(self.weights, space.compact(state))
@@ -100,8 +100,8 @@ class _Memory:
     values: _SparseTraces | _DenseTraces
     episodes: Array  # [] int32
     is_open: Array  # [] bool: the last step did not reach the goal.
-    reached: Any  # The features of its next state.
-    finite: Array  # [] bool: the last error was.
+    reached: Any  # The features of the last step's next state.
+    finite: Array  # [] bool: the last TD error was finite.
 
 
 @pytree

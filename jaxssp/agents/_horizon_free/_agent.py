@@ -52,16 +52,16 @@ MAX_DIM = 256
 _MAX_DOUBLINGS = 40
 _MAX_BOUND = 2.0**_MAX_DOUBLINGS
 _THOROUGHNESS = 2
-_SAMPLED_REUSE = 4  # A plan from samples is dear, so it serves this many times as long.
+_SAMPLED_REUSE = 4  # A plan from samples is slow, so it is kept this many times as long.
 _CAUSES = ("episode", "doubling", "overestimate")
 
 
 @pytree
 class PlanReuse:
-    """For how long the last plan also serves an episode's start."""
+    """What decides whether a new episode may keep the last plan. See the setting `refresh`."""
 
-    steps: Array  # [] The steps until the set is stale.
-    features: Array  # [A, d] Those of the state that it was made for.
+    steps: Array  # [] The steps left until the plan is too old to keep.
+    features: Array  # [A, d] The features of the state that the plan was made for.
 
 
 @pytree
@@ -74,7 +74,7 @@ class _Memory:
     cause: Array  # [] int32: why the next plan is due, as an index into _CAUSES.
     updates: Array  # [3] int32: plans by cause.
     infeasible: Array  # [] int32: plans that found no point of the set.
-    streak: Array  # [] int32: such plans in a row.
+    streak: Array  # [] int32: infeasible plans in a row.
     worst_violation: Array  # []
     reuse: PlanReuse | None  # None unless `refresh` is in use.
 
@@ -83,7 +83,7 @@ class _Memory:
 class _Attempt:
     found: Candidate
     bound: Array  # [] B for the next attempt.
-    is_due: Array  # [] bool: another attempt is.
+    is_due: Array  # [] bool: another attempt is needed.
     number: Array  # [] int32: attempts so far, which all lanes share.
 
 
@@ -201,7 +201,7 @@ class HorizonFree(Agent):
         return space.mask.size * (space.num_states + 1) <= self.max_counts
 
     def cpu_lanes(self, space: Space) -> int:
-        """One seed's samples keep a core busy, and seeds would only wait for each other's plans."""
+        """1 where every step is kept, as one seed's plan then fills a core and others wait."""
         return self.max_cpu_lanes if self._keeps_counts(space) else 1
 
     def _pairs(self, space: Space) -> int:
@@ -310,7 +310,7 @@ class HorizonFree(Agent):
         return least_index(self._unit_q_values(space, memory, state), space.action_mask(state))
 
     def frozen_rule(self, space: Space, memory: _Memory, bonus: bool) -> LinearRule:
-        """That of the plan in force, since a fresh one would be for a single state."""
+        """The weights of the last plan. A fresh plan would be optimistic for one state alone."""
         return LinearRule(self.cost_scale * memory.weights)
 
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
@@ -367,8 +367,10 @@ def _actions_at(space: Space, state: State) -> Actions:
 
 
 def _is_new_start(space: Space, memory: _Memory, state: State) -> Array:
-    """True if this start has other features than the last plan's. Never with samples, whose
-    plans get slower as time goes on."""
+    """Whether `state` has other features than the state that the last plan was made for.
+
+    Always False where every step is kept: those plans grow too slow to repeat for each new start.
+    """
     if isinstance(memory.history, Samples) or memory.reuse is None:
         return jnp.bool_(False)
     return (_actions_at(space, state).features != memory.reuse.features).any()

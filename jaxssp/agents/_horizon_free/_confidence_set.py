@@ -74,7 +74,7 @@ class Constraints:
     total: Array  # [n, directions] Σ x e
     root: Array  # [n, directions] √(ι Σ x²e²)
     allowed: Array  # [n, directions] The right-hand side.
-    terms: Any  # What the set keeps for its derivatives.
+    terms: Any  # Intermediate results, which the set reuses for its derivatives.
 
     @property
     def constraint_ratios(self) -> Array:
@@ -95,7 +95,7 @@ class ConfidenceSet(abc.ABC):
 
     @abc.abstractmethod
     def _sums(self, weights: Array) -> tuple[Array, Array, Any]:
-        """Σ x e and Σ x²e², as [n, directions], and the `terms` of an `Constraints`."""
+        """Σ x e and Σ x²e², as [n, directions], and the value for `Constraints.terms`."""
 
     @abc.abstractmethod
     def _gradient(self, terms: Any, directions: Array, linear: Array, quadratic: Array) -> Array:

@@ -30,12 +30,12 @@ class _Terms:
 
 @pytree
 class CountedSet(ConfidenceSet):
-    """A plan's cost does not grow with time. Each pair must have one cost."""
+    """The set from visit counts, so plans do not slow with time. Each pair needs a fixed cost."""
 
     features: Array  # [d, pairs] Zero for unavailable actions.
     mask: Array  # [A, S]
     moves: Array  # [S, pairs] Counts of the next states but the goal.
-    moves_by_pair: Array  # [pairs, S] The same: a loop should not have to transpose them.
+    moves_by_pair: Array  # [pairs, S] `moves` transposed, once, outside the search's loop.
     visits: Array  # [pairs]
     costs: Array  # [pairs]
     tests: Array  # [pairs, directions] x
@@ -45,7 +45,10 @@ class CountedSet(ConfidenceSet):
     def of(
         cls, space: FiniteSpace, history: Counts, pairs: int, unit: Scalar, floor: Scalar
     ) -> Self:
-        """Evenly spread `pairs` lend it a direction."""
+        """The set for `history`, with directions Λ⁻¹φ for `pairs` evenly spread state-action pairs.
+
+        Costs are raised to `floor`, and then divided by `unit`.
+        """
         table = jax.vmap(space.features)(jnp.arange(space.num_states))
         features = jnp.where(space.mask.T, table.T, 0).reshape(space.dim, -1)
         visits = history.visits.ravel().astype(float)

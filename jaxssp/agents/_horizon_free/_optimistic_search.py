@@ -39,14 +39,14 @@ class Candidate:
     violation: Array  # [] At most 0 inside the set.
 
     def beats(self, other: "Candidate") -> Array:
-        """Inside the set the lower value wins, and outside it the smaller violation."""
+        """Whether this is the better point: by value if both are in the set, else by violation."""
         inside = (self.violation <= 0) & (other.violation <= 0)
         return jnp.where(inside, self.value < other.value, self.violation < other.violation)
 
 
 @pytree
 class Actions:
-    """The actions of the state whose value is to be least."""
+    """The actions of the state whose value the search minimises."""
 
     features: Array  # [A, d] Zero for an unavailable action.
     available: Array  # [A] bool
@@ -123,8 +123,11 @@ def _local_frame(omega: ConfidenceSet, weights: Array) -> tuple[Array, Array]:
 
 
 def _centre(omega: ConfidenceSet, start: Array) -> Array:
-    """Gauss–Newton steps. Each frees only a few more states from the clipping at 0, so a deep
-    problem needs about as many as it has levels, which are at most d."""
+    """[d] A point near the centre of the set, by Gauss–Newton steps from `start`.
+
+    Each step lifts only a few more states above V's clipping at 0. So a problem needs about as many
+    steps as its goal is deep, which is at most d.
+    """
 
     def step(last: _Centring) -> _Centring:
         basis, move = _local_frame(omega, last.weights)
@@ -156,7 +159,7 @@ def gradient_search(
     zero = varying(jnp.zeros(dim), omega)
     centre = _centre(omega, zero)
 
-    # At w = 0 nothing propagates, so the frame there measures the features' own uncertainty.
+    # At w = 0, V is 0 everywhere, so the frame there is that of a plain ridge regression.
     ridge = _local_frame(omega, zero)[0]
     toward = jnp.vstack([small_matmul(here.features, ridge.T), omega.widest(ridge)])
     pushes = small_matmul(_unit(toward), ridge)
@@ -175,7 +178,8 @@ def gradient_search(
         q_values = here.q_values(weights)
         value = fold(jnp.minimum, q_values.T)
         greedy = jax.vmap(least_index, (0, None))(q_values, here.available)
-        # This is quicker than argmax. The slack allows for ratios that round anew: see `once`.
+        # Find the tightest constraint, more quickly than argmax would. XLA may compute the ratios
+        # twice and round them differently, hence the slack: see `once`.
         worst = at.constraint_ratios.max(axis=1)
         numbers = jnp.arange(at.constraint_ratios.shape[1], dtype=float)
         tight = at.constraint_ratios >= worst[:, None] * (1 - 4 * jnp.finfo(worst.dtype).eps)

@@ -31,7 +31,7 @@ from jaxssp.envs._spaces import Space
 
 @pytree
 class _Steps:
-    """Unused places hold zeros, and so add nothing to any sum."""
+    """Steps, stored in pages. Unused places hold zeros, and so add nothing to any sum."""
 
     taken: Array  # [pages, d, page] φ(s, a)
     costs: Array  # [pages, page]
@@ -70,7 +70,7 @@ class Samples:
         return dataclasses.replace(self, steps=_pages.doubled(self.steps))
 
     def reduce(self, merge: Callable[[Any, _Steps], Any], first: Any) -> Any:
-        """`merge(so_far, page)` over the pages in use."""
+        """Fold `merge(so_far, page)` over the pages in use, starting from `first`."""
 
         def visit(page: Array, so_far: Any) -> Any:
             merged = merge(so_far, take(self.steps, page))
@@ -102,7 +102,10 @@ class SampledSet(ConfidenceSet):
 
     @classmethod
     def of(cls, samples: Samples, here: Array, pairs: int, unit: Scalar, floor: Scalar) -> Self:
-        """`pairs` steps, evenly spread in time, lend it a direction."""
+        """The set for `samples`, with directions Λ⁻¹φ for `pairs` steps spread evenly in time.
+
+        Costs are raised to `floor`, and then divided by `unit`.
+        """
         gram, mean = samples.total(lambda b: (matmul(b.taken, b.taken.T), b.taken.sum(axis=1)))
         places = (jnp.linspace(0, 1, pairs) * jnp.maximum(samples.count - 1, 0)).astype(jnp.int32)
         chosen = jax.vmap(functools.partial(entry, samples.steps.taken))(places)
@@ -119,7 +122,7 @@ class SampledSet(ConfidenceSet):
         return cls(directions, samples.count.astype(float), samples, here, unit, floor)
 
     def _residuals(self, weights: Array, page: _Steps) -> tuple[Array, Array]:
-        """e [n, page], and ∂V(s')/∂Q(s', ·) [n, A, page]."""
+        """The residuals e [n, page], and ∂V(s')/∂Q(s', ·) [n, A, page]."""
         q_values = matmul(weights, page.following.reshape(len(page.taken), -1))
         q_values = jnp.where(page.masks, q_values.reshape(-1, *page.masks.shape), jnp.inf)
         values, greedy = clipped_values(q_values, self.bound)
@@ -128,7 +131,7 @@ class SampledSet(ConfidenceSet):
         return matmul(weights, page.taken) - targets, greedy
 
     def _tests(self, page: _Steps) -> Array:
-        """[page, directions] x"""
+        """[page, directions] x: each step's φᵀu, clipped to [−1, 1]."""
         return jnp.clip(matmul(page.taken.T, self.directions.T), -1, 1)
 
     def _sums(self, weights: Array) -> tuple[Array, Array, Array]:

@@ -1,4 +1,4 @@
-"""The agent's settings and methods."""
+"""`LeastSquares`: its settings and the protocol's methods. `_plans` does the planning."""
 
 import dataclasses
 from typing import ClassVar, Literal
@@ -28,7 +28,7 @@ MAX_BLOCK = 2048
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class RegressionSettings(shared.Storage):
-    """Those that `lsvi_adaptive` passes on to `LeastSquares`."""
+    """The settings that `lsvi_adaptive` passes on to `LeastSquares`."""
 
     exploration: Literal["bonus", "thompson"] = word(
         "bonus",
@@ -84,7 +84,7 @@ class LeastSquares(Agent, RegressionSettings):
         greedy = least_index(memory.q_values(space, state), mask)
         if self.planner == "newton" or isinstance(space.structure, OneHot):
             return greedy
-        # Other features may be too coarse to tell an idle policy from a good one.
+        # Coarse features can make an endless loop look good, so a long episode gets random actions.
         return sometimes_random(key, memory.payments.escape_chance(space.dim), greedy, mask)
 
     def policy(self, space: Space, memory: Plans, states: State = None) -> Array:
@@ -98,7 +98,7 @@ class LeastSquares(Agent, RegressionSettings):
         return LinearRule.of_fit(planned.fit, planned.parameters, terms if bonus else None)
 
     def threshold(self, dim: int) -> Scalar:
-        """`replan_after`, or its default."""
+        """The Σ ‖φ‖²_{Λ⁻¹} past which a plan is due: `replan_after`, or its default for this d."""
         return min(max(dim / 64, 0.25), 3.2) if self.replan_after is None else self.replan_after
 
     def observe(self, space: Space, memory: Plans, step: Transition) -> tuple[Plans, Array]:

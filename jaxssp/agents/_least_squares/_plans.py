@@ -37,11 +37,11 @@ FREE_SHARE = 1e-3  # Of the unit of cost.
 
 @pytree
 class _Bonus:
-    """The bonus of a width x."""
+    """The bonus for a width x = ‖φ‖_{Λ⁻¹}: `linear` x + `quadratic` x² − `surcharge`."""
 
     linear: Array  # []
     quadratic: Array  # []
-    surcharge: Array  # [] ε
+    surcharge: Array  # [] ε, which is added to every cost.
 
     def __call__(self, widths: Array) -> Array:
         return (self.linear + self.quadratic * widths) * widths - self.surcharge
@@ -52,7 +52,7 @@ class _Estimates:
     """What a plan leaves for the next one to size its bonus by."""
 
     value_bound: Array  # [] The largest V at a next state seen.
-    mean_square: Array  # [] Of the residuals.
+    mean_square: Array  # [] The mean squared residual of the regression.
 
 
 @pytree
@@ -64,7 +64,7 @@ class Plans:
     payments: Payments
     squared_norm: Array  # [] The largest ‖φ‖² seen.
     fit: Fit  # The regression as it stood at the last plan.
-    parameters: Array  # Its fixed point.
+    parameters: Array  # The fixed point of the backup under `fit`.
     bonus: _Bonus
     estimates: _Estimates
     novelty: Sum  # [] Σ ‖φ‖²_{Λ⁻¹} since the plan, with the plan's Λ.
@@ -94,18 +94,20 @@ class Plans:
         )
 
     def plan(self, space: Space, agent: Any, key: Array) -> "Plans":
-        """`agent` has the settings."""
+        """The memory after a new plan, made with the settings of `agent`, a `LeastSquares`."""
         paid, last = self.payments, self.estimates
         # A small λ learns soonest. A larger one forgives an action whose first tries went badly.
         maturity = jnp.minimum(paid.episodes.astype(float) / float(space.dim) ** 2, 1)
         growth = 1 + (RIDGE_GROWTH - 1) * maturity**2
         regularizer = agent.regularizer * growth * or_one(self.squared_norm)
         bound = jnp.maximum(paid.unit, last.value_bound)
-        # Early on, a bonus would drown the costs. An episode that does not end brings it in too.
+        # The bonus is phased in, since early on it would drown the costs. The steps of the
+        # unfinished episode count too, so that an agent stuck in its first episodes explores.
         phase = jnp.minimum(
             jnp.sqrt(paid.episodes + paid.episode_steps.astype(float) / space.dim) / space.dim, 1
         )
-        # A deterministic action would drive σ to 0, and a random one would never be tried again.
+        # σ has a floor. Without one, a deterministic action would drive σ to 0, and an action with
+        # random outcomes would never be tried again.
         episode_cost = jnp.maximum(last.value_bound, paid.per_episode)
         floor = VARIANCE_SHARE * phase * episode_cost**2 * paid.episodes / paid.time
         sigma = jnp.sqrt(jnp.maximum(last.mean_square, floor) + bound**2 / paid.time)
@@ -132,9 +134,9 @@ class Plans:
         explained += regularizer * fold(jnp.add, fit.weights(fitted) ** 2)
         squares = jnp.maximum(squares - explained, 0)
         highest = jnp.where(visits > 0, values, 0).max()
-        # A large B lowers V, which lowers B. It falls slowly, or the two would swing.
+        # A large B lowers V through the bonus, which lowers B. So B falls slowly, or it oscillates.
         highest += BOUND_INERTIA * jnp.maximum(last.value_bound - highest, 0)
-        # No value is known to pass all that was paid. That keeps B finite where G expands.
+        # B is capped at the total paid so far, which keeps it finite where the backup diverges.
         known = jnp.minimum(highest, paid.total + paid.time * surcharge)
         estimates = select(paid.total > 0, _Estimates(known, squares / paid.time), last)
         return dataclasses.replace(
@@ -157,7 +159,7 @@ class Plans:
             return fit.distance(x, None)
 
         if backup.linearize is None:
-            # In a loop, each backup raises V by the cost of a step. That must not pass for settled.
+            # In a loop, each backup raises V by the cost of a step: the tolerance must be less.
             step_cost = jnp.maximum(self.payments.least, self.payments.least_step)
             tolerance = jnp.minimum(tolerance, step_cost / 2)
             return value_iteration(backup.apply, start, ONE_HOT_BACKUPS, tolerance)
@@ -197,7 +199,7 @@ def _squared_norm(features: Array, mask: Array) -> Array:
 
 
 def _seen(space: Space, squared_norm: Array, state: State) -> Array:
-    """The largest ‖φ‖², with those of `state`. A finite space shows all of its own at the start."""
+    """`squared_norm`, raised to the largest ‖φ‖² of `state`. A finite space's is known at once."""
     if isinstance(space, FiniteSpace):
         return squared_norm
     own = _squared_norm(space.compact(state).T, space.action_mask(state))

@@ -1,4 +1,4 @@
-"""The agent's one setting, and its methods."""
+"""`Replay`: the protocol's methods. `_history` does the learning."""
 
 import dataclasses
 from typing import Any, ClassVar
@@ -27,7 +27,7 @@ MAX_DENSE = 2048
 @pytree
 @usual_promotion
 class Replay(Agent):
-    """After each step, it replays a stretch of the stored ones. See `lsvi_adaptive`."""
+    """Replays a stretch of the stored steps after each new one. See `lsvi_adaptive`."""
 
     buffer_size: int = static()
     name: str = static(default="replay")

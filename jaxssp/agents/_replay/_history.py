@@ -22,7 +22,7 @@ STRETCH = 16  # The steps that are replayed together.
 RECENCY = 4  # A stretch ends u⁴ of the way back through the history, for u uniform.
 TRACE_DECAY = 0.7
 GAP_SHARE = 0.8
-MAX_NUMBERS = 2**23  # In the history's features.
+MAX_NUMBERS = 2**23  # The most feature values that the history may hold.
 _LEAST_CAPACITY = 2 * STRETCH
 _GOLDEN = np.uint32(2_654_435_769)  # 2³² over the golden ratio: its multiples spread evenly.
 _NO_ACTION = -1
@@ -32,9 +32,9 @@ _NO_ACTION = -1
 class _Rows:
     """States in the order in which they were met. A step leads from one row to the next."""
 
-    features: Any  # [n, ·] As the model reads them.
+    features: Any  # [n, ·] As the model's `read` returns them.
     mask: Array  # [n, A] bool
-    action: Array  # [n] int32: none in the latest row, and in the last before a time-out.
+    action: Array  # [n] int32: _NO_ACTION in the latest row, and in the last before a time-out.
     cost: Array  # [n]
     at_goal: Array  # [n] bool: the step ended its episode.
 
@@ -44,11 +44,11 @@ class History:
     """The memory: the weights, and the steps that are kept for replay."""
 
     model: SparseModel | WhitenedModel
-    history: _Rows  # A ring.
-    latest: Array  # [] int32: the rows before the latest. It keeps counting as the ring wraps.
+    history: _Rows  # A ring buffer: row number i is at i % capacity.
+    latest: Array  # [] int32: the number of the latest row. It keeps rising as the ring wraps.
     is_open: Array  # [] bool: the latest row is the next state of the one before it.
     payments: Payments
-    finite: Array  # [] bool: the last step's error was.
+    finite: Array  # [] bool: the last step's TD error was finite.
 
     @classmethod
     def empty(cls, space: Any, capacity: int) -> Self:
@@ -91,7 +91,8 @@ class History:
 
     def observe(self, space: Space, step: Transition) -> "History":
         new, pending = self._rows_of(space, step), take(self.history, self.latest % self.capacity)
-        # After a time-out the last next state keeps its row, as this step starts elsewhere.
+        # A step usually overwrites the latest row, which holds its state. After a time-out the
+        # step starts elsewhere, and gets a new row, so that the step before keeps its next state.
         is_same = (
             look_alike(pending.features, take(new.features, 0))
             & (pending.mask == new.mask[0]).all()
@@ -131,7 +132,7 @@ class History:
         return History(model, history, latest, is_open, payments, finite)
 
     def _rows_of(self, space: Space, step: Transition) -> _Rows:
-        """[2] The step, and its next state. The goal has no features, so the step's stand in."""
+        """Two rows: the step's and its next state's. The goal gets the features of `step.state`."""
         here = self.model.read(space, step.state)
         there = select(step.at_goal, here, self.model.read(space, step.next_state))
         return _Rows(
@@ -144,7 +145,7 @@ class History:
 
 
 def _stretch(latest: Array, capacity: int) -> tuple[Array, Array]:
-    """[STRETCH + 1] The rows to replay, and which of them the ring holds."""
+    """[STRETCH + 1] The numbers of the rows to replay, and whether the ring holds each."""
     held = jnp.minimum(latest, capacity - 2)
     share = ((latest.astype(jnp.uint32) * _GOLDEN) >> 8).astype(jnp.float32) / 2**24
     back = once((share**RECENCY * held.astype(jnp.float32)).astype(jnp.int32))
@@ -153,7 +154,7 @@ def _stretch(latest: Array, capacity: int) -> tuple[Array, Array]:
 
 
 def _errors(q_values: Array, rows: _Rows, surcharge: Array) -> tuple[Array, Array]:
-    """Of each row but the last: c + ε + V(s') − Q(s, a), and the gap Q(s, a) − min Q(s, ·)."""
+    """For all rows but the last, the error c + ε + V(s') − Q(s, a), and Q(s, a) − min Q(s, ·)."""
     is_taken = jnp.arange(q_values.shape[1]) == rows.action[:, None]
     own = fold(jnp.add, jnp.where(is_taken, q_values, 0), axis=1)
     # Computed twice, Q(s, a) could round in two ways. So it is compared with the others alone.
@@ -164,7 +165,7 @@ def _errors(q_values: Array, rows: _Rows, surcharge: Array) -> tuple[Array, Arra
 
 
 def _traced(errors: Array, carries: Array) -> Array:
-    """Each error, plus λ times the next one's result where that `carries` over."""
+    """The errors summed as in a λ-return: G[i] = errors[i] + λ G[i + 1] where `carries[i]`."""
     reach, decays = 1, jnp.append(jnp.where(carries, TRACE_DECAY, 0), 0)
     while reach < len(errors):  # Each round doubles how far ahead the sums reach.
         errors += decays * jnp.pad(errors[reach:], (0, reach))

@@ -53,7 +53,7 @@ class SparseModel:
     ) -> "SparseModel":
         weights = self.weights.including(newest := take(features, -1), valid[-1])
         places = weights.places(features, actions)
-        # XLA copies a table that it may read while it writes to it. So the reading ends here.
+        # `once` finishes reading `replays` before the update, or XLA would copy the whole table.
         before, places, errors = once((self.replays[places[:-1]], places, errors))
         replays = self.replays.at[places[:-1]].add(valid[:-1, None].astype(jnp.uint32))
         after = replays[places[:-1]]
@@ -71,7 +71,7 @@ class WhitenedModel:
     """A step moves the weights along Pφ, where P damps the directions in which φ varies most."""
 
     weights: Array  # [A, k]
-    gram: Array  # [k, k] Σ φφᵀ over all actions. It only shapes the steps, so it may drift.
+    gram: Array  # [k, k] Σ φφᵀ over all actions. Only P reads it, so rounding does no harm.
     whitening: Array  # [k, k] P = (I + Σ φφᵀ / (0.02 Σ ‖φ‖²))⁻¹
     next_fit: Array  # [] int32: the step after which P is due again.
 

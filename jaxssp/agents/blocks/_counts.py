@@ -36,9 +36,10 @@ class Slots:
         return cls(successors, jnp.bool_(False))
 
     def taking(self, step: Transition, arrivals: Array) -> tuple["Slots", Array]:
-        """The slots with the step's next state, and its slot, which is K if it has none.
+        """Give the step's next state a slot, and return the new `Slots` and that slot's index.
 
-        `arrivals` [K, A, S] is 0 in the free ones.
+        The index is K, which is out of range, for the goal, for padding, and if the pair's slots
+        are full. A slot is free where `arrivals` [K, A, S] is 0.
         """
         pair = (step.action, step.state)
         moved = step.valid & ~step.at_goal
@@ -67,13 +68,16 @@ class Counts:
 
     @classmethod
     def empty(cls, space: FiniteSpace, slots: int | None = None) -> Self:
-        """Room for `slots` next states a pair; by default, enough. With S, slot k is state k."""
+        """Zero counts, with room for `slots` next states a pair; by default, enough.
+
+        If there is room for all S states, slot k is state k.
+        """
         arrivals = jnp.zeros(Slots.shape(space, slots), jnp.int32)
         visits = jnp.zeros(arrivals.shape[1:], jnp.int32)
         return cls(visits, Sum.zeros(*visits.shape), arrivals, Slots.empty(space, slots))
 
     def add(self, step: Transition) -> "Counts":
-        """Add a step. One that is not valid changes no bit."""
+        """Count a step. If the step is not `valid`, the counts stay exactly as they are."""
         pair = step.action, step.state
         slots, slot = self.slots.taking(step, self.arrivals)
         return Counts(
@@ -114,7 +118,10 @@ class Moves:
         return fold(jnp.add, self.probabilities * self._reached(values))
 
     def mean_and_variance(self, values: Array) -> tuple[Array, Array]:
-        """Those of V(s') for each pair. The variance is a sum of squares, so nothing cancels."""
+        """The mean and variance of V(s') for each pair, from `values` [S].
+
+        The variance is computed as a sum of squares, so nothing cancels.
+        """
         mean = self.mean(values)
         to_goal = jnp.maximum(1 - fold(jnp.add, self.probabilities), 0)
         spread = fold(jnp.add, self.probabilities * (self._reached(values) - mean) ** 2)

@@ -1,4 +1,4 @@
-"""Weighted ridge regression on any targets. It knows nothing of states."""
+"""Weighted ridge regression on any feature vectors and targets, with no notion of a state."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -15,7 +15,7 @@ from jaxssp._core._tree import Scalar, pytree
 
 
 def checked_weight(weight: Scalar) -> Scalar:
-    """One number. A negative one has no meaning, so it is refused, or if traced becomes NaN."""
+    """Return a sample's scalar `weight`. A negative one is refused, or as a JAX array made NaN."""
     chex.assert_rank(weight, 0)
     if isinstance(weight, jax.Array):
         return jnp.where(weight >= 0, weight, jnp.nan).astype(float)
@@ -140,7 +140,7 @@ def _outer(phi: Array, target: Array) -> Array:
 
 
 def _by_block(function: Callable[[Array, Array], Array], matrix: Array, x: Array) -> Array:
-    """`function(matrix, x)`. If the matrix is in blocks, each meets its own rows of x."""
+    """`function(matrix, x)`. A matrix in blocks applies each block to its own rows of x."""
     if matrix.ndim == 2:
         return function(matrix, x)
     return jax.vmap(function)(matrix, x.reshape(*matrix.shape[:2], *x.shape[1:])).reshape(x.shape)

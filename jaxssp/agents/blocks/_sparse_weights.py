@@ -36,11 +36,11 @@ class SparseWeights:
 
     @staticmethod
     def read(space: Space, state: State) -> Row:
-        """What `predict` needs of a state."""
+        """The active features of `state`, as the `Row` that the other methods take."""
         return space.active_features(state) if space.structure.is_binary else space.active(state)
 
     def predict(self, row: Row) -> Array:
-        """[..., A] Q. It is NaN if an index is no feature's."""
+        """[..., A] Q. It is NaN where an index is out of range."""
         indices, values = row if isinstance(row, tuple) else (row, None)
         table = self.values.reshape(-1, self.num_actions)
         own = jnp.take(table, indices, axis=0, mode="clip")
@@ -52,7 +52,7 @@ class SparseWeights:
         return jnp.where(exist, q_values, jnp.nan)
 
     def places(self, row: Row, action: Array) -> Array:
-        """[..., m] Where `values` has those features' weights for `action` [...].
+        """[..., m] The indices in `values` of the weights of `row`'s features for `action` [...].
 
         A feature whose value is 0 gets a place past the end, where `add` changes nothing.
         """
@@ -71,7 +71,7 @@ class SparseWeights:
         return 1 / fold(jnp.add, (places == places[:, None]).astype(float))
 
     def including(self, row: Row, valid: Any = True) -> "SparseWeights":
-        """The same weights, which have now met the features `row` of one state."""
+        """A copy with `squared_norm` raised to the ‖φ‖² of one state's `row`, if `valid`."""
         if self.squared_norm is None:
             return self
         indices, values = row

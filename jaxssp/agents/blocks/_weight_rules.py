@@ -1,4 +1,4 @@
-"""The frozen forms of the linear agents: their weights, and what their bonus reads."""
+"""The rules that frozen linear agents play: their weights, and optionally their bonus."""
 
 from typing import Any, ClassVar, Self
 
@@ -15,7 +15,7 @@ from jaxssp.envs._spaces import Space, State
 
 
 def narrowed(q_values: Array, mask: Array, gap_share: Scalar) -> Array:
-    """[A] Q, with that share taken off each action's gap to the least."""
+    """[A] Q, with each action's gap to the least available Q cut by the share `gap_share`."""
     least = fold(jnp.minimum, jnp.where(mask, q_values, jnp.inf))
     return q_values - gap_share * (q_values - least)
 
@@ -34,7 +34,10 @@ class LinearRule(Rule):
 
     @classmethod
     def of_fit(cls, fit: Any, parameters: Array, terms: list[Scalar] | None) -> Self:
-        """The weights of a regression that is not one-hot, and its bonus if that has `terms`."""
+        """The rule for a `Fit` on features that are not one-hot, whose `parameters` are w.
+
+        `terms` is [b₀, b₁, b₂], or None for a rule without a bonus.
+        """
         if terms is None:
             return cls(parameters)
         return cls(parameters, bonus=jnp.array(terms, float), whiten=fit.estimate.whiten)
@@ -64,7 +67,7 @@ class LinearRule(Rule):
 @pytree
 @usual_promotion
 class SparseRule(Rule):
-    """Q is that of `SparseWeights`."""
+    """Q from weights on sparse features, computed as in `SparseWeights.predict`."""
 
     weights: Array  # [k, A]
     gap_share: Scalar = 0.0  # See `narrowed`.

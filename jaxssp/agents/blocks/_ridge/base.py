@@ -31,13 +31,16 @@ def bonuses_for(bonus: Bonus, widths: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class Backup:
-    """G: the map from parameters to those for V = [min_a φᵀw − bonus · width]_[0, ceiling]."""
+    """The Bellman backup G, which maps a fit's parameters to those regressed on c + V(s').
+
+    Here V = [min_a φᵀw − bonus · width]_[0, ceiling], for the w of the given parameters.
+    """
 
     apply: Callable[[Array], Array]
     values: Callable[[Array], Array]
     """[n] V at each next state that the sums keep."""
     linearize: Callable[[Array], tuple[Array, Array]] | None = None
-    """G and its Jacobian [d, d], unless that is too large to be of use."""
+    """Gives G and its Jacobian [d, d]. It is None for one-hot features, whose d is too large."""
 
     def __post_init__(self) -> None:
         for name, function in vars(self).items():
@@ -99,7 +102,7 @@ class Ridge(abc.ABC):
 
     @abc.abstractmethod
     def add(self, space: Any, step: Transition, weight: Scalar = 1.0) -> "Ridge":
-        """Add a step, with the weight ω ≥ 0. One that is not valid changes no bit."""
+        """Add a step with the weight ω ≥ 0. If it is not `valid`, the sums stay as they are."""
 
     @abc.abstractmethod
     def fit(self, space: Any, regularizer: Scalar) -> Fit:
@@ -119,11 +122,11 @@ class Ridge(abc.ABC):
     def regress(self, space: Any, fit: Fit, target: Array | OfState) -> Array:
         """[d] Λ⁻¹ Σ ω φ f(s'): the weights that predict a function f of the next state.
 
-        `fit` was made from these sums. The cost has no part in the target, and f is 0 at the goal.
+        The cost has no part in the target, and f is 0 at the goal.
 
         Args:
-            space: That of the sums.
-            fit: From `fit`.
+            space: The space that the sums were made for.
+            fit: The result of `Ridge.fit` on these sums.
             target: [n] f at each next state that the sums keep, such as `backup.values(w) ** 2`.
                 Or `target(features, mask)`, which is f of a state with those features [A, d] and
                 that action mask [A].
@@ -142,11 +145,11 @@ class Ridge(abc.ABC):
         raise NotImplementedError
 
     def num_places(self, space: Any) -> int:
-        """n: the length of `Backup.values`. Where the sums are a table, a place is a state."""
+        """n: how many next states the sums keep, which is the length of `Backup.values`."""
         return space.num_states
 
     def place_of(self, step: Transition) -> Array:
-        """[] Where `Backup.values` has the next state of `step`, which was the last one added."""
+        """[] The index in `Backup.values` of the next state of `step`, the last step added."""
         return step.next_state
 
     def diagnostics(self) -> dict[str, Array]:
@@ -168,9 +171,9 @@ def clipped_minimum(q_values: Array, ceiling: Scalar) -> Array:
 
 
 def unclipped_greedy(q_values: Array, ceiling: Scalar) -> Array:
-    """[A, n] bool, from Q [A, n]: the first action of least Q, where V is not clipped.
+    """[A, n] bool: marks each state's first greedy action, unless V is clipped there.
 
-    Its φ is ∂V/∂w.
+    The φ of the marked action is ∂V/∂w, so the backup's Jacobian is built from this.
     """
     q_values, actions = once(q_values), jnp.arange(len(q_values))[:, None]
     least = fold(jnp.minimum, q_values)
@@ -181,7 +184,7 @@ def unclipped_greedy(q_values: Array, ceiling: Scalar) -> Array:
 def with_cost(
     regression: Regression, space: Any, step: Transition, weight: Scalar
 ) -> tuple[Regression, Array]:
-    """The regression of costs on features with one more step, and ω φ [d] of that step."""
+    """Add `step` to the regression of costs on features. Returns that, and the step's ω φ [d]."""
     structure, compact = space.structure, space.compact(step.state)
     phi, block = structure.in_block(compact, step.action)
     regression = regression.add(phi, step.cost, weight=weight, block=block, valid=step.valid)
@@ -193,7 +196,7 @@ def with_cost(
 class WeightFit(Fit):
     """A fit whose parameters are the weights w themselves."""
 
-    estimate: Estimate  # Of the costs: its weights are w for V = 0.
+    estimate: Estimate  # The regression of the costs alone: its weights are w for V = 0.
 
     def weights(self, parameters: Array) -> Array:
         return parameters

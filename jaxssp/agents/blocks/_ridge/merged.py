@@ -28,9 +28,9 @@ _SEARCH_PAGE = 1024
 
 
 def _sketch(features: Array, mask: Array) -> Array:
-    """A few fixed random projections. They keep distances roughly, and are quick to search.
+    """A few fixed random projections of a state, which keep distances roughly and search quickly.
 
-    They take in the mask, which keeps apart states that have other actions.
+    The mask is projected too, so that states with different actions lie far apart.
     """
     point = jnp.append(features.ravel(), jnp.where(mask, 0, jnp.linalg.norm(features)))
     if len(point) <= _SKETCH_SIZE:
@@ -50,7 +50,7 @@ class _Nearest:
 class MergedRidge(BufferedRidge):
     """A buffer of anchors. `steps.taken` holds Σ ω φ over the steps that each one stands for."""
 
-    remainders: Array  # [pages, d, page] Those of the compensated sums in `steps.taken`.
+    remainders: Array  # [pages, d, page] The rounding errors of the sums in `steps.taken`.
     sketches: Array  # [pages, m, page] Infinite where there is no anchor yet.
     radius: Array  # [] As a share of the next state's own norm.
     latest: Array  # [] int32: the anchor of the last next state.
@@ -71,7 +71,7 @@ class MergedRidge(BufferedRidge):
         )
 
     def _current_radius(self) -> Array:
-        """Past half the capacity it widens, so that far-off states still find room."""
+        """The merge radius, which widens past half the capacity to save room for far-off states."""
         free = jnp.maximum(self.capacity - self.count, 1)
         return self.radius * jnp.maximum(self.capacity / 2 / free, 1)
 
@@ -101,7 +101,7 @@ class MergedRidge(BufferedRidge):
         is_new = kept & (place == self.count)
 
         steps, sums = self.steps, Sum(self.steps.taken, self.remainders)
-        # As in `Sum.add_at`, the reading ends before the writing begins.
+        # `once` finishes reading the sums before the update, or XLA would copy the whole table.
         sums = written(sums, place, once(entry(sums, place).add(phi)), kept)
         *tables, sketches = written(
             (steps.following, steps.masks, self.sketches), place, (following, mask, sketch), is_new
