@@ -101,7 +101,7 @@ def _from_first_adaptive(arrays: dict[str, Any], wanted: dict[str, Any]) -> dict
         new = blanks | _replay_weights(old, blanks)
     else:
         new = {k.replace(".payments.by_next_state", ".by_next_state"): v for k, v in old.items()}
-        arrivals = old[marker][..., 0].astype(jnp.int32).sum(axis=-1)
+        arrivals = old[marker][..., 0].astype(jnp.int32).sum(axis=-1, dtype=jnp.int32)
         new[".payments.episodes"] = jnp.maximum(old[".payments.steps"] - arrivals, 0)
         new[".payments.episode_steps"] = blanks[".payments.episode_steps"]
     others = {path: array for path, array in arrays.items() if not path.startswith(root)}
@@ -126,7 +126,6 @@ def _older_paths(path: str) -> Iterator[tuple[str, Conversion]]:
             yield older, convert
 
 
-@usual_promotion
 def opened(stored: Any, like: T, space: Space) -> T:
     """Rebuild `stored`, a tree with `Stored` parts from any release, in the classes of `like`.
 
