@@ -1,12 +1,12 @@
 """The finite-horizon learner that `lsvi-ucb` and `lsvi-weighted` are both made from."""
 
-import abc
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxssp._core._loops import replace_in_any_lane
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree
@@ -22,6 +22,8 @@ from jaxssp.agents.blocks import (
     backward,
     first_failure,
     least_index,
+    newton,
+    value_iteration,
 )
 from jaxssp.envs._spaces import Space, State
 
@@ -34,52 +36,47 @@ class LayeredMemory:
     layers: Layers  # The regression's parameters in each layer.
     novelty: Sum  # [] Σ ω ‖φ‖²_{Λ⁻¹} since the plan, with the plan's Λ and each step's weight ω.
     finite: Array  # [] bool: the plan has no NaN.
-    fallbacks: Array | None = None  # [] int32: plans that sought a fixed point and found none.
+    fallbacks: Array | None = None  # [] int32: plans that fell back, if fixed points are sought.
     moments: Any = None  # [2, d] In lsvi-weighted, the weights that predict V₁(s') and V₁(s')².
+
+    @classmethod
+    def empty(cls, space: Space, data: Ridge, capacity: int, **own: Any) -> Self:
+        """Before any step. `own` is `moments` or `fallbacks`, for a learner that keeps one."""
+        fit = data.blank_fit(space)
+        layers = Layers.empty(capacity, len(fit.constant(0.0)))
+        return cls(data, fit, jnp.zeros(()), layers, Sum.zeros(), jnp.bool_(True), **own)
+
+    def planned(
+        self, space: Space, interval: Interval, regularizer: Scalar, bonus: Scalar, ceiling: Scalar
+    ) -> tuple["LayeredMemory", Backup]:
+        """The memory after a new plan, without `moments`, and the backup that the plan used."""
+        fit, bonus = self.data.fit(space, regularizer), jnp.asarray(bonus, float)
+        backup = self.data.backup(space, fit, bonus, ceiling)
+
+        def recursion() -> Layers:
+            last = fit.constant(interval.terminal_cost)
+            return backward(backup.apply, last, interval.horizon, interval.capacity)
+
+        if self.fallbacks is None:
+            layers, fallbacks = recursion(), None
+        else:
+            if backup.linearize is None:
+                point, settled = value_iteration(backup.apply, self.layers.first, interval.horizon)
+            else:
+                point, settled = newton(backup.linearize, self.layers.first)
+            stationary = Layers.stationary(interval.capacity, point)
+            layers = replace_in_any_lane(~settled, recursion, stationary)
+            fallbacks = self.fallbacks + ~settled
+        finite = fit.is_finite() & layers.is_finite() & jnp.isfinite(bonus)
+        after = LayeredMemory(self.data, fit, bonus, layers, Sum.zeros(), finite, fallbacks)
+        return after, backup
 
 
 @usual_promotion
 class LayeredLearner(Learner, Storage):
-    """Plans by backward recursion, and plays the least Q_h = φᵀw_h − β ‖φ‖_{Λ⁻¹}."""
-
-    b_star: float
-    clip_factor: float
+    """Plays the least Q_h = φᵀw_h − β ‖φ‖_{Λ⁻¹} of the plan in a `LayeredMemory`."""
 
     skips_padding: ClassVar[bool] = True
-
-    @abc.abstractmethod
-    def _lambda(self) -> Scalar:
-        """λ, the regression's regularizer."""
-
-    @abc.abstractmethod
-    def _beta(self, dim: int, interval: Interval) -> Scalar:
-        """β for this interval, with `bonus_scale` applied."""
-
-    @property
-    def _ceiling(self) -> Scalar:
-        return self.clip_factor * self.b_star
-
-    def init(self, space: Space, capacity: int) -> LayeredMemory:
-        data = self.empty_sums(space)
-        fit = data.blank_fit(space)
-        layers = Layers.empty(capacity, len(fit.constant(0.0)))
-        return LayeredMemory(data, fit, jnp.zeros(()), layers, Sum.zeros(), jnp.bool_(True))
-
-    def plan(
-        self, space: Space, memory: LayeredMemory, key: Array, interval: Interval
-    ) -> LayeredMemory:
-        fit = memory.data.fit(space, self._lambda())
-        bonus = jnp.asarray(self._beta(space.dim, interval), float)
-        backup = memory.data.backup(space, fit, bonus, self._ceiling)
-        memory = self._with_layers(space, dataclasses.replace(memory, fit=fit), backup, interval)
-        finite = fit.is_finite() & memory.layers.is_finite() & jnp.isfinite(bonus)
-        return dataclasses.replace(memory, bonus=bonus, novelty=Sum.zeros(), finite=finite)
-
-    @abc.abstractmethod
-    def _with_layers(
-        self, space: Space, memory: LayeredMemory, backup: Backup, interval: Interval
-    ) -> LayeredMemory:
-        """`memory` with the new plan's layers. Its `fit` is new already, and gave `backup`."""
 
     def q_values(
         self, space: Space, memory: LayeredMemory, state: State, steps_left: Array
@@ -105,9 +102,3 @@ class LayeredLearner(Learner, Storage):
     def diagnostics(self, memory: LayeredMemory) -> dict[str, Array]:
         fallbacks = {} if memory.fallbacks is None else {"fallback_plans": memory.fallbacks}
         return fallbacks | memory.data.diagnostics()
-
-
-def recursion(fit: Fit, backup: Backup, interval: Interval) -> Layers:
-    """The parameters of every layer, by backups from the terminal cost."""
-    last = fit.constant(interval.terminal_cost)
-    return backward(backup.apply, last, interval.horizon, interval.capacity)

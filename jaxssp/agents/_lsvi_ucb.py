@@ -8,15 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._arguments import integer, positive, real
-from jaxssp._core._loops import replace_in_any_lane
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition
-from jaxssp.agents._layered import LayeredLearner, LayeredMemory, recursion
+from jaxssp.agents._layered import LayeredLearner, LayeredMemory
 from jaxssp.agents._reduction import HorizonRule, Interval, checked_horizon, needed
 from jaxssp.agents._settings import probability, setting, takes, word
-from jaxssp.agents.blocks import Backup, Layers, newton, value_iteration
 from jaxssp.envs._spaces import Space
 
 
@@ -49,34 +47,21 @@ class LsviUcb(LayeredLearner):
     theory_constant: float = setting(50.0, positive, "The leading constant of the theoretical β.")
     delta: float = setting(0.05, probability, "δ, the failure probability of the theoretical β.")
 
-    def _lambda(self) -> Scalar:
-        return self.regularizer
-
-    def _beta(self, dim: int, interval: Interval) -> Scalar:
-        if self.confidence == "practical":
-            return self.bonus_scale * self.b_star
-        events = 16 * self._ceiling * interval.number * interval.horizon * dim / self.delta
-        root = jnp.sqrt(jnp.log(jnp.maximum(events, math.e)))
-        return self.bonus_scale * self.theory_constant * dim * self._ceiling * root
-
     def init(self, space: Space, capacity: int) -> LayeredMemory:
         fallbacks = jnp.int32(0) if self.planner == "fixed-point" else None
-        return dataclasses.replace(super().init(space, capacity), fallbacks=fallbacks)
+        return LayeredMemory.empty(space, self.empty_sums(space), capacity, fallbacks=fallbacks)
 
-    def _with_layers(
-        self, space: Space, memory: LayeredMemory, backup: Backup, interval: Interval
-    ) -> LayeredMemory:
-        if memory.fallbacks is None:
-            return dataclasses.replace(memory, layers=recursion(memory.fit, backup, interval))
-        if backup.linearize is None:
-            point, settled = value_iteration(backup.apply, memory.layers.first, interval.horizon)
-        else:
-            point, settled = newton(backup.linearize, memory.layers.first)
-        stationary = Layers.stationary(interval.capacity, point)
-        layers = replace_in_any_lane(
-            ~settled, lambda: recursion(memory.fit, backup, interval), stationary
-        )
-        return dataclasses.replace(memory, layers=layers, fallbacks=memory.fallbacks + ~settled)
+    def plan(self, space: Space, memory: Any, key: Array, interval: Interval) -> LayeredMemory:
+        ceiling = self.clip_factor * self.b_star
+        bonus = self._bonus(space.dim, ceiling, interval)
+        return memory.planned(space, interval, self.regularizer, bonus, ceiling)[0]
+
+    def _bonus(self, dim: int, ceiling: Scalar, interval: Interval) -> Scalar:
+        if self.confidence == "practical":
+            return self.bonus_scale * self.b_star
+        events = 16 * ceiling * interval.number * interval.horizon * dim / self.delta
+        root = jnp.sqrt(jnp.log(jnp.maximum(events, math.e)))
+        return self.bonus_scale * self.theory_constant * dim * ceiling * root
 
     def observe(
         self, space: Space, memory: LayeredMemory, step: Transition

@@ -12,10 +12,10 @@ from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition
-from jaxssp.agents._layered import LayeredLearner, LayeredMemory, recursion
+from jaxssp.agents._layered import LayeredLearner, LayeredMemory
 from jaxssp.agents._reduction import HorizonRule, Interval
 from jaxssp.agents._settings import setting, takes
-from jaxssp.agents.blocks import Backup, inverse_variance
+from jaxssp.agents.blocks import inverse_variance
 from jaxssp.envs._spaces import Space
 
 
@@ -40,10 +40,7 @@ class LsviWeighted(LayeredLearner):
     )
     clip_factor: float = shared.clip_factor()
 
-    def _lambda(self) -> Scalar:
-        return self.regularizer / self._scale**2
-
-    def _beta(self, dim: int, interval: Interval) -> Scalar:
+    def _beta(self, interval: Interval) -> Scalar:
         growth = jnp.log(interval.number.astype(float)) / jnp.log(self.grow_after)
         return self.bonus_scale * self.beta * jnp.sqrt(jnp.maximum(growth, 1))
 
@@ -53,15 +50,15 @@ class LsviWeighted(LayeredLearner):
         return jnp.where(self.b_star > 0, self.b_star, 1.0)
 
     def init(self, space: Space, capacity: int) -> LayeredMemory:
-        return dataclasses.replace(super().init(space, capacity), moments=jnp.zeros((2, space.dim)))
+        moments = jnp.zeros((2, space.dim))
+        return LayeredMemory.empty(space, self.empty_sums(space), capacity, moments=moments)
 
-    def _with_layers(
-        self, space: Space, memory: LayeredMemory, backup: Backup, interval: Interval
-    ) -> LayeredMemory:
-        layers = recursion(memory.fit, backup, interval)
-        values = backup.values(layers.first)
+    def plan(self, space: Space, memory: Any, key: Array, interval: Interval) -> LayeredMemory:
+        regularizer, ceiling = self.regularizer / self._scale**2, self.clip_factor * self.b_star
+        memory, backup = memory.planned(space, interval, regularizer, self._beta(interval), ceiling)
+        values = backup.values(memory.layers.first)
         moments = [memory.data.regress(space, memory.fit, each) for each in (values, values**2)]
-        return dataclasses.replace(memory, layers=layers, moments=jnp.stack(moments))
+        return dataclasses.replace(memory, moments=jnp.stack(moments))
 
     def observe(
         self, space: Space, memory: LayeredMemory, step: Transition
