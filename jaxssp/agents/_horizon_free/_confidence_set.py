@@ -12,7 +12,7 @@ The weights stand on both sides, so the set is not convex. The sums come from `_
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -74,7 +74,7 @@ class Constraints:
     total: Array  # [n, directions] Σ x e
     root: Array  # [n, directions] √(ι Σ x²e²)
     allowed: Array  # [n, directions] The right-hand side.
-    terms: Any  # What the set keeps for its derivatives.
+    terms: Any  # Intermediate results, which the set reuses for its derivatives.
 
     @property
     def constraint_ratios(self) -> Array:
@@ -88,13 +88,14 @@ class ConfidenceSet(abc.ABC):
 
     directions: Array  # [directions, d] u
     steps: Array  # [] t
-    bound: Array  # [] B
-    iota: Array  # [] ι
-    radius: Array  # []
+    _: dataclasses.KW_ONLY  # The agent sets these three for each B that it tries.
+    bound: Scalar = 0.0  # B
+    iota: Scalar = 0.0  # ι
+    radius: Scalar = 0.0
 
     @abc.abstractmethod
     def _sums(self, weights: Array) -> tuple[Array, Array, Any]:
-        """Σ x e and Σ x²e², as [n, directions], and the `terms` of an `Constraints`."""
+        """Σ x e and Σ x²e², as [n, directions], and the value for `Constraints.terms`."""
 
     @abc.abstractmethod
     def _gradient(self, terms: Any, directions: Array, linear: Array, quadratic: Array) -> Array:
@@ -111,9 +112,6 @@ class ConfidenceSet(abc.ABC):
     @abc.abstractmethod
     def statistics(self) -> Array:
         """[directions] Φ(u) = 1 + Σ x φᵀu"""
-
-    def sized(self, bound: Scalar, iota: Scalar, radius: Scalar) -> Self:
-        return dataclasses.replace(self, bound=bound, iota=iota, radius=radius)
 
     def evaluate(self, weights: Array) -> Constraints:
         """Both sides of every constraint."""
