@@ -107,7 +107,11 @@ def error_below(
 
 
 def _with_level_ground(pairs: Pairs, values: np.ndarray, traps: np.ndarray) -> np.ndarray:
-    """[N] `traps`, and the loops of equal values around them, to be merged in one round."""
+    """Return a mask [N] of `traps`, and of the nodes that share a loop with a trap.
+
+    A loop may pass only through traps and level nodes, whose cost and differences of value are
+    about as small as the rounding of `values`. The caller can then merge each loop in one round.
+    """
     # This is tiny only where the cost and all differences of value are about the values' rounding.
     _, rounding = pairs.gains(pairs.costs, values)
     is_level = rounding <= NEGLIGIBLE * pairs.outflows * values

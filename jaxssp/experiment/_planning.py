@@ -97,10 +97,11 @@ class Planner:
         return None
 
     def _find_same_cell(self, recipe: Recipe) -> str | None:
-        """Return the folder that holds this computation under any label, preferring a fused one.
+        """Return the folder of a stored cell that computes `recipe`, under any label, or None.
 
-        A cell whose functions cannot be compared matches only with `assume_unchanged`, and only
-        under the same label.
+        A cell of the fused engine is preferred, and the chosen cell takes today's hashes. A cell
+        whose functions cannot be compared needs `assume_unchanged` and the same label. If several
+        such cells differ in their hashes, none is chosen, as the user may mean any.
         """
         found, vouched = {}, {}
         for name in self._by_key.get(recipe.record.key, []):

@@ -32,7 +32,10 @@ def line_style(ax: Axes) -> dict[str, Any]:
 
 
 def _width_in_inches(ax: Axes) -> float:
-    """The width in inches of these axes with their labels."""
+    """Return the inches of the figure's width that `ax` gets, by the grid columns that it spans.
+
+    Those columns include the room for labels. Outside a grid, it is the width of the axes' own box.
+    """
     place = ax.get_subplotspec()
     share = len(place.colspan) / place.get_gridspec().ncols if place else ax.get_position().width
     return share * ax.figure.bbox.width / ax.figure.dpi

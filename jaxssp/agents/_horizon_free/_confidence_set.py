@@ -55,7 +55,10 @@ def choose_directions(
 
 
 def information(projections: Array) -> Array:
-    """A step's term of Φ(u): x · φᵀu."""
+    """Return clip(φᵀu, −1, 1) · φᵀu for each φᵀu in `projections`: one step's term of Φ(u).
+
+    The clipped factor is the x of the confidence set, so a term grows only linearly past |φᵀu| = 1.
+    """
     return jnp.clip(projections, -1, 1) * projections
 
 
