@@ -236,7 +236,7 @@ def from_model(model: Model, solution: Solution | None = None) -> FiniteEnv:
         exits = (model.probabilities * model.hubs[model.targets, -1]).sum(-1)
         drawn = [exits[solution.reachable][..., None], model.initial]
     is_random, labels = model.move_costs is not None, Labels.of_names(model)
-    number = np.uint32(0) if labels is None else checksum(labels.text, labels.words)
+    number = None if labels is None else checksum(labels.text, labels.words)
     return FiniteEnv(
         space=FiniteSpace(table, jnp.asarray(model.mask), successors, is_random, labels, number),
         reference=table_reference(solution),

@@ -97,6 +97,7 @@ def _of_finite(problems: Sequence[FiniteEnv]) -> FiniteEnv:
     are_mixtures = len({getattr(model.bases, "shape", None) for model, _ in solved}) == 1
     all_labels = {problem.space._labels for problem in problems}
     labels = all_labels.pop() if len(all_labels) == 1 else None
+    no_checksum = np.uint32(0) if any(p.space._checksum is not None for p in problems) else None
     by_move = any(model.move_costs is not None for model, _ in solved)
 
     def widen(model: Model, solution: Solution, own: FiniteEnv) -> FiniteEnv:
@@ -118,7 +119,7 @@ def _of_finite(problems: Sequence[FiniteEnv]) -> FiniteEnv:
             else None,
         )
         problem = from_model(model, solution)._with_space(
-            _labels=labels, _checksum=own.space._checksum
+            _labels=labels, _checksum=own.space._checksum or no_checksum
         )
         problem = dataclasses.replace(problem, _has_rare_outcome=rare)._with_noise(own._noise)
         if spread:

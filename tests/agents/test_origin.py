@@ -96,6 +96,8 @@ def test_q_values_follow_their_names_in_any_order(table, features):
             policy.policy(envs.with_features(env, first.space.table).space, None)
 
 
+@pytest.mark.filterwarnings("ignore:.*nothing leads to")
+@slow
 def test_a_missing_action_gives_the_next_best_or_a_refusal(table, saved):
     env, fewer = table(ROWS), table([row for row in ROWS if "walk" not in row])
     with_values, bare = saved(env, "eb-ssp"), saved(env, "optimal")
@@ -113,6 +115,7 @@ def test_a_maps_states_go_by_their_places():
     assert np.isfinite(jaxssp.evaluate(envs.gridworld("S.#\n..G", slip=0), policy)).all()
     with pytest.raises(ValueError, match="for another map"):
         jaxssp.evaluate(envs.gridworld("S..\n#.G"), policy)
+    assert envs.stack([env, envs.random_mdp(0, 4, 4)]).batch_shape == (2,)
 
 
 @pytest.mark.parametrize("kind", ["maps", "tables"])
