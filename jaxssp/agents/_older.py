@@ -15,7 +15,7 @@ from jax import Array
 from jaxssp._core._linalg import diagonal_blocks
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._stored import Stored, by_path, is_old, restored
-from jaxssp.envs._features._tilings import require_shifts_as_stored
+from jaxssp.envs._features._older import OLDER_SIZES, check_features_as_stored
 from jaxssp.envs._spaces import Space
 
 T = TypeVar("T")
@@ -133,6 +133,9 @@ def opened(stored: Any, like: T, space: Space) -> T:
     places differently.
     """
     if is_old(stored):
-        require_shifts_as_stored(space.structure, "state")
+        check_features_as_stored(space, "state")
     arrays = _from_first_adaptive(by_path(stored), by_path(like))
-    return restored(Stored(upgraded(arrays, like)), like)
+    try:
+        return restored(Stored(upgraded(arrays, like)), like)
+    except ValueError as error:
+        raise ValueError(f"{error}" + f". {OLDER_SIZES}" * is_old(stored)) from None

@@ -12,7 +12,7 @@ from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import in_default_float, pytree
 from jaxssp.agents._origin import Origin, Position
 from jaxssp.agents._rules import Rule, TableRule
-from jaxssp.envs._features._tilings import require_shifts_as_stored
+from jaxssp.envs._features._older import OLDER_SIZES, check_features_as_stored
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
 
@@ -64,9 +64,11 @@ class Policy:
             raise ValueError(
                 f"this policy is for {wanted}, and the problem has {space.num_actions} actions and "
                 f"d = {space.dim:,}. A stack of policies needs jax.vmap"
+                + f". {OLDER_SIZES}"
+                * (origin is None)
             )
         if origin is None and not isinstance(self.rule, TableRule):
-            require_shifts_as_stored(space.structure, "policy")
+            check_features_as_stored(space, "policy")
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, space))):
             if origin is None:
                 return jnp.bool_(True)

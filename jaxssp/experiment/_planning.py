@@ -50,9 +50,8 @@ class Planner:
             name = self._find_same_cell(recipe) or self._find_older_revision(recipe, run)
             name = name or self._begin(recipe)
             shown.append({"cell": dataclasses.asdict(recipe.cell), "folder": name})
-        return View(
-            self._sizer.seeds, run, json.loads(json.dumps(shown))
-        )  # As it will be read back.
+        shown = json.loads(json.dumps(shown))  # As it will be read back.
+        return View(self._sizer.seeds, run, shown)
 
     def _extent(self, recipes: list[Recipe], listed: bool) -> Extent:
         """Choose the points to record.

@@ -287,6 +287,18 @@ def test_work_stored_on_tilings_whose_shifts_changed_says_how_to_rebuild_them(tm
     assert jaxssp.evaluate(grid(displacement=1), policy)[0] == pytest.approx(6.5210708, rel=1e-6)
 
 
+def test_work_stored_on_other_default_sizes_or_a_flat_box_says_so():
+    policy = agents.load_policy(STORED / "policies-1" / "five-tilings.npz")
+    memory = jaxssp.load_result(STORED / "version-3-five-tilings.npz").take(0).agent_state
+    low, high = dict.fromkeys("xyz", 0.0), dict.fromkeys("xyz", 1.0)
+    tiles = envs.tile_features(low, high, 2, tilings=5, displacement=[1, 3, 5])
+    for agent, own in (policy, None), (agents.sarsa(), memory):
+        with pytest.raises(ValueError, match=r"mountain_car\(features, side=6, tilings=4\)"):
+            agent.q_values(envs.mountain_car().space, own, jnp.zeros(2))
+        with pytest.warns(UserWarning, match="keys in sorted order"):
+            agent.q_values(envs.make_space(2, state=low, features=tiles), own, low)
+
+
 def test_stored_policies_of_version_2_know_their_problems(table):
     policy = agents.load_policy(STORED / "policies-2" / "names.npz")
     assert jaxssp.evaluate(table(sorted(ROWS)), policy).tolist() == [2, 1, 0]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from jaxssp._core._arguments import integer
-from jaxssp.envs._features._structures import Sparse, Structure
 
 
 def shifts_of(axes: int, tilings: int, displacement: Any) -> np.ndarray:
@@ -24,13 +23,3 @@ def shifts_of(axes: int, tilings: int, displacement: Any) -> np.ndarray:
         raise ValueError(f"displacement must be one number, or one for each of the {axes} axes")
     steps = [integer("displacement", step, low=0) for step in np.broadcast_to(displacement, axes)]
     return np.outer(np.arange(tilings), steps) % tilings / tilings
-
-
-def require_shifts_as_stored(structure: Structure, what: str) -> None:
-    """Refuse work from before version 0.4 on a tile coding whose shifts have changed since."""
-    if isinstance(structure, Sparse) and structure.is_reshifted:
-        raise ValueError(
-            f"this {what} was stored by jaxssp 0.3 or earlier, which shifted these tilings "
-            "otherwise. Build the features as they were: tile_features(..., displacement=[1, 3, "
-            "5, ...]), with an odd number for each axis, or tile_coding(..., displacement=1)"
-        )
