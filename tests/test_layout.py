@@ -63,7 +63,7 @@ CONVENIENCES = {
     "_pages": None,
     "_promotion": None,
     "_status": {"Status"},
-    "_tree": {"Scalar", "pytree", "stack", "static", "take"},
+    "_tree": {"Scalar", "pytree", "pytree_around_users_code", "stack", "static", "take"},
 }
 
 
@@ -76,6 +76,7 @@ def test_built_in_agents_compute_with_public_blocks_alone():
     for module in ALGORITHMS:
         for node in nodes_of(module, ast.ImportFrom):
             assert not node.module.startswith("jaxssp.agents.blocks."), module
+            assert not node.module.startswith("jaxssp.envs._features"), module
             if node.module.startswith("jaxssp._core."):
                 allowed = CONVENIENCES[node.module.removeprefix("jaxssp._core.")]
                 assert allowed is None or {alias.name for alias in node.names} <= allowed, module

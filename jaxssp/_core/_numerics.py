@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxssp._core._loops import once, varying
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, select
 
 _MAX_COPIED = 2048
@@ -18,7 +17,6 @@ _MAX_UNROLLED_PRODUCT = 20
 
 
 @pytree
-@usual_promotion
 class Sum:
     """A running sum whose error does not grow with the number of terms (Kahan 1965).
 

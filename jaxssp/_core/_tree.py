@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxssp._core._identity import built_in
+from jaxssp._core._promotion import usual_promotion
 
 T = TypeVar("T")
 
@@ -23,7 +24,16 @@ def static(**options: Any) -> Any:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 def pytree(cls: type[T]) -> type[T]:
-    """Make a class a frozen dataclass whose fields, but for `static` ones, are pytree children."""
+    """Make a class a frozen dataclass whose fields, but for `static` ones, are pytree children.
+
+    Users' code calls its methods, so they are entry points, and run under `usual_promotion`.
+    """
+    return pytree_around_users_code(usual_promotion(cls))
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+def pytree_around_users_code(cls: type[T]) -> type[T]:
+    """As `pytree`, but the caller's rules of promotion still check the code that it calls."""
     own_repr = cls.__repr__ is not object.__repr__
     frozen = dataclasses.dataclass(frozen=True, eq=False, repr=not own_repr)(cls)
     return jax.tree_util.register_dataclass(built_in(frozen))

@@ -20,7 +20,6 @@ from jaxssp._fused._agents import AGENTS, KernelAgent, entry_for
 from jaxssp._fused._build import BuildError, Variant
 from jaxssp._rollout._loop import Job, Progress, Stream
 from jaxssp.envs._base import TableReference
-from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._finite import FiniteEnv
 
 MAX_DIM = {"cpu": 64, "gpu": 32}
@@ -47,7 +46,7 @@ def obstacle(job: Job, device: Any) -> str | None:
         return f"it does not know the option {option} of {name}"
     if type(env) is not FiniteEnv or type(job.reference) not in (TableReference, type(None)):
         return "it needs a finite problem"
-    if isinstance(env.space.structure, OneHot):
+    if env.space.structure.kind == "one-hot":
         return "it needs a table of features, and this problem's are one-hot"
     if env._noise is not None:
         return "cost noise is a JAX function, which it cannot call"

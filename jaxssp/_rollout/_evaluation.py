@@ -80,7 +80,6 @@ def _require_no_nan(policy: Frozen, env: FiniteEnv) -> None:
 
 
 @pytree
-@usual_promotion
 class Rollouts:
     """Episodes of one policy. One that did not reach the goal has only what it paid until then."""
 

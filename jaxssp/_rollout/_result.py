@@ -7,13 +7,13 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxssp._core._archive import NewerFormat, read_arrays, user_path, write_arrays
-from jaxssp._core._arguments import choice, require_concrete
+from jaxssp._core._arguments import choice, fields_of, require_concrete
 from jaxssp._core._numerics import Sum
 from jaxssp._core._statistics import estimate
 from jaxssp._core._status import explain
@@ -63,6 +63,18 @@ class OnDisk:
         return self.read(self.seeds)
 
 
+class _StateField:
+    """The field `Result.state`. Given an `OnDisk`, it reads the state when first asked for it."""
+
+    def __get__(self, result: "Result | None", owner: type) -> RunState | None:
+        if result is None:
+            return None  # `dataclass` reads the default from the class.
+        return result._on_disk.state if result._on_disk else vars(result)["state"]
+
+    def __set__(self, result: "Result", state: RunState | OnDisk | None) -> None:
+        vars(result)["state"] = state
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Result:
     """The curves and counts of a run. After `sweep`, all but `episodes` have a first axis of seeds.
@@ -80,29 +92,18 @@ class Result:
     plans: Any  # []
     diagnostics: dict[str, Any]  # [] each: what the agent reports.
     trajectory: Transition | None  # [steps] If asked for; `valid` marks the steps taken.
-    state: RunState | None  # For `run(state=...)`, and `sweep(resume=...)`.
-    settings: Settings  # The agent's settings, the problem's sizes, and the run's own.
+    state: _StateField = _StateField()  # For `run(state=...)`, and `sweep(resume=...)`.
+    settings: Settings = dataclasses.field(default_factory=Settings)  # Of agent, problem and run.
     step_counts: Any = None  # [points] Steps so far; −1 where not reached, or not recorded.
     probes: Any = None  # [points, ...] each leaf: what `Record.probe` returned.
 
-    def _with_state_on_disk(self, on_disk: OnDisk) -> "Result":
-        """A copy whose state is read from `on_disk` when it is first asked for."""
-        result = dataclasses.replace(self)
-        del vars(result)["state"]
-        vars(result)["_on_disk"] = on_disk
-        return result
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if name != "state" or "_on_disk" not in vars(self):
-                raise AttributeError(f"a Result has no attribute {name!r}")
-            return vars(self)["_on_disk"].state
+    @property
+    def _on_disk(self) -> OnDisk | None:
+        return held if isinstance(held := vars(self)["state"], OnDisk) else None
 
     def _identity(self) -> dict[str, Any]:
         """The settings, with the hashes by which it can be resumed."""
-        on_disk = vars(self).get("_on_disk")
-        return {**self.settings, **(on_disk.hashes if on_disk else {})}
+        return {**self.settings, **(self._on_disk.hashes if self._on_disk else {})}
 
     @property
     def agent_state(self) -> Any:
@@ -121,11 +122,10 @@ class Result:
 
     def take(self, seeds: Any) -> "Result":
         """Some seeds of a sweep, by index, slice or mask. One index gives a result like `run`'s."""
-        if on_disk := vars(self).get("_on_disk"):
-            taken = dataclasses.replace(self, state=None).take(seeds)
-            return taken._with_state_on_disk(
-                dataclasses.replace(on_disk, seeds=on_disk.seeds[seeds])
-            )
+        if on_disk := self._on_disk:
+            taken: Any = dataclasses.replace(self, state=None).take(seeds)
+            unread = dataclasses.replace(on_disk, seeds=on_disk.seeds[seeds])
+            return dataclasses.replace(taken, state=unread)
         shared: dict[str, Any] = {"episodes": None, "settings": None}
         taken = take(dataclasses.replace(self, **shared), seeds)
         episodes = np.atleast_2d(self.episodes)[0]
@@ -243,8 +243,8 @@ class Result:
 
 
 def _children(result: Result) -> tuple[list[tuple[Any, Any]], None]:
-    names = (field.name for field in dataclasses.fields(Result))
-    return [(jax.tree_util.GetAttrKey(name), vars(result).get(name)) for name in names], None
+    fields = fields_of(result) | ({"state": None} if result._on_disk else {})
+    return [(jax.tree_util.GetAttrKey(name), value) for name, value in fields.items()], None
 
 
 jax.tree_util.register_pytree_with_keys(Result, _children, lambda _, children: Result(*children))

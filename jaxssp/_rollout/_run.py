@@ -179,7 +179,6 @@ def conclude(job: Job, progress: Progress, probed: Probed | None = None) -> Resu
         diagnostics=job.agent.diagnostics(state.agent_state),
         trajectory=progress.trajectory,
         state=state,
-        settings=Settings(),
         step_counts=progress.step_counts,
         probes=None if probed is None else _probing.concluded(probed),
     )

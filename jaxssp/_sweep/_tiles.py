@@ -108,11 +108,11 @@ def join(parts: Sequence[Result]) -> Result:
             first += len(leaf)
         return whole
 
+    # Releases differ in their diagnostics, so only those that all parts have are kept.
+    names = [k for k in parts[0].diagnostics if all(k in part.diagnostics for part in parts)]
+
     def bare(part: Result) -> Result:
-        """Keep only the diagnostics that all parts have, as releases differ in them."""
-        shared = {
-            k: v for k, v in part.diagnostics.items() if all(k in p.diagnostics for p in parts)
-        }
+        shared = {name: part.diagnostics[name] for name in names}
         return dataclasses.replace(part, episodes=None, settings=None, diagnostics=shared)  # type: ignore[arg-type]
 
     joined = jax.tree.map(concatenate, *map(bare, parts))

@@ -1,6 +1,5 @@
 """What to tell a user whose agent does not suit the problem, before a run and during one."""
 
-import dataclasses
 import warnings
 from typing import Any
 
@@ -10,10 +9,10 @@ import numpy as np
 from jaxssp._core._identity import has_own_code
 from jaxssp.agents._base import Agent, Frozen
 from jaxssp.agents._levis import Levis
-from jaxssp.agents._lsvi_adaptive import LsviAdaptive
+from jaxssp.agents._lsvi_adaptive import LsviAdaptive, lsvi_adaptive
 from jaxssp.agents._temporal_difference import TemporalDifference
 from jaxssp.envs._base import Env, wander
-from jaxssp.envs._features._structures import OneHot, Sparse
+from jaxssp.envs._features._structures import Sparse
 from jaxssp.envs._spaces import FiniteSpace, Space
 
 _TOLERATED_RATIOS = 0.01, 10  # Of λ to the largest ‖φ‖².
@@ -26,7 +25,7 @@ def warn_of_misfit(agent: Agent, env: Env) -> None:
     is_linear = {"regularizer", "radius", "step_size"} & settings.keys()
     if not is_linear or has_own_code(agent) or isinstance(agent, Levis):
         return
-    is_one_hot = isinstance(env.space.structure, OneHot)
+    is_one_hot = env.space.structure.kind == "one-hot"
     if is_one_hot and env.bases is not None and not isinstance(agent, TemporalDifference):
         warnings.warn(
             f"{settings['name']} cannot use the bases of a linear mixture, and learns this one as "
@@ -112,11 +111,8 @@ def _of_unused(agent: Agent, space: Space) -> str | None:
     if not isinstance(agent, LsviAdaptive):
         return None
     used = agent.for_space(space).settings().keys() | {"planner"}
-    changed = [
-        field.name
-        for field in dataclasses.fields(agent)
-        if field.name not in used and _differs(getattr(agent, field.name), field.default)
-    ]
+    own, defaults = agent.settings(), lsvi_adaptive().settings()
+    changed = [n for n in own if n not in used and _differs(own[n], defaults[n])]
     if not changed:
         return None
     return (
@@ -133,7 +129,7 @@ def _differs(value: Any, default: Any) -> bool:
 
 def for_stall(agent: Agent, space: Space) -> str | None:
     """Advice on why `agent` fails to reach the goal and what to try, or None if there is none."""
-    settings, is_one_hot = agent.settings(), isinstance(space.structure, OneHot)
+    settings, is_one_hot = agent.settings(), space.structure.kind == "one-hot"
     if has_own_code(agent):
         return None
     if isinstance(agent, Frozen):

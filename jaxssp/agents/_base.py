@@ -262,7 +262,6 @@ def _frozen_rule(agent: Agent, space: Space, memory: Memory, bonus: bool) -> Rul
 
 
 @pytree
-@usual_promotion
 class Frozen(Agent):
     """A policy that never plans or learns, from `Agent.frozen` or `load_policy`.
 

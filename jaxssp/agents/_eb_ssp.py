@@ -9,19 +9,11 @@ from jax import Array
 
 from jaxssp._core._arguments import integer, positive, real
 from jaxssp._core._numerics import max_norm
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status
 from jaxssp._core._tree import pytree, static
-from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition, require_finite
 from jaxssp.agents._bernstein import PRACTICAL, Optimist, mean_costs
-from jaxssp.agents._settings import (
-    probability,
-    refuse_stale,
-    setting,
-    takes,
-    word,
-)
+from jaxssp.agents._settings import Confidence, optional, probability, refuse_stale, setting
 from jaxssp.agents.blocks import Counts, first_failure, iterate, least_index
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
@@ -41,25 +33,17 @@ class _Iterate:
 
 
 @pytree
-@usual_promotion
 class EbSsp(Agent):
     """See `eb_ssp`."""
 
-    bound: float = setting(check=positive)
-    cost_scale: float = shared.cost_scale()
-    bonus_scale: float = setting(1.0, real, "Multiplies b.")
-    confidence: shared.Confidence = word(
-        "practical",
-        '"theory" is b = max(6 √(Var(P̃, V) ι / n), 36 B ι / n) + √(8 ĉ ι / n) + √(8 (S + 1) ι) '
-        'B / n, with ι = ln(12 S A (S + 1) n² / δ). "practical" is b = max(√(Var(P̃, V) / n), '
-        "2B / n), and has no guarantee.",
-    )
-    delta: float = setting(0.05, probability, "δ.")
-    max_iterations: int = setting(
-        100_000, integer, "Backups in one plan before `Status.ITERATION_LIMIT`."
-    )
-    slots: int | None = shared.slots()
-    cost_floor: float = shared.cost_floor()
+    bound: float = setting(positive)
+    cost_scale: float = setting(positive)
+    bonus_scale: float = setting(real)
+    confidence: Confidence = setting(static=True)
+    delta: float = setting(probability)
+    max_iterations: int = setting(integer)
+    slots: int | None = setting(optional(integer), static=True)
+    cost_floor: float = setting(real)
     name: str = static(default="eb-ssp")
 
     skips_padding: ClassVar[bool] = True
@@ -126,8 +110,17 @@ class EbSsp(Agent):
         return first_failure(memory.counts.status(), memory.status)
 
 
-@takes(EbSsp)
-def eb_ssp(*, b_star: float, **settings: Any) -> Agent:
+def eb_ssp(
+    *,
+    b_star: float,
+    cost_scale: float = 1.0,
+    bonus_scale: float = 1.0,
+    confidence: Confidence = "practical",
+    delta: float = 0.05,
+    max_iterations: int = 100_000,
+    slots: int | None = None,
+    cost_floor: float = 0.0,
+) -> Agent:
     """EB-SSP (Tarbouriech et al. 2021): optimistic value iteration on a model skewed to the goal.
 
         Q = max(ĉ + P̃V − b, 0),    P̃ = (n P̂ + 1{goal}) / (n + 1)
@@ -137,6 +130,16 @@ def eb_ssp(*, b_star: float, **settings: Any) -> Agent:
 
     Args:
         b_star: B*, the largest optimal value. B is max(B*, `cost_scale`).
+        cost_scale: The unit of cost: the largest cost.
+        bonus_scale: Multiplies b.
+        confidence: "practical" is b = max(√(Var(P̃, V) / n), 2B / n), and has no guarantee.
+            "theory" is b = max(6 √(Var(P̃, V) ι / n), 36 B ι / n) + √(8 ĉ ι / n)
+            + √(8 (S + 1) ι) B / n, with ι = ln(12 S A (S + 1) n² / δ).
+        delta: δ.
+        max_iterations: Backups in one plan before `Status.ITERATION_LIMIT`.
+        slots: The next states that a pair has room for. By default, enough.
+        cost_floor: The agent plans as if no cost were lower, so that it leaves a free loop.
+            `agents.make` sets B* / (1000 T*) where a cost is below that.
     """
-    bound = max(real("b_star", b_star), positive("cost_scale", settings["cost_scale"]))
-    return EbSsp.from_settings(settings | {"bound": bound})
+    bound = max(real("b_star", b_star), positive("cost_scale", cost_scale))
+    return EbSsp.from_settings(locals() | {"bound": bound})

@@ -11,7 +11,7 @@ from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents._reduction import Interval, Learner
-from jaxssp.agents._shared_settings import Storage
+from jaxssp.agents._storage import Storage
 from jaxssp.agents.blocks import (
     Backup,
     Fit,

@@ -10,12 +10,10 @@ from jax import Array
 
 from jaxssp._core._arguments import integer, positive, real
 from jaxssp._core._numerics import small_matmul
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree, static
-from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition, require_finite
-from jaxssp.agents._settings import probability, setting, takes, word
+from jaxssp.agents._settings import Confidence, probability, setting
 from jaxssp.agents.blocks import (
     Estimate,
     Regression,
@@ -84,41 +82,24 @@ class _Memory:
 
 
 @pytree
-@usual_promotion
 class Levis(Agent):
     """See `levis`."""
 
     mixture: Mixture
-    b_star: float = shared.b_star()
-    cost_scale: float = shared.cost_scale()
-    bonus_scale: float = setting(1.0, real, "Multiplies β.")
-    weighting: Literal["equal", "variance"] = word(
-        "equal",
-        '"variance" weighs each step by `blocks.inverse_variance`, after the paper\'s Bernstein '
-        "variant.",
-    )
-    confidence: shared.Confidence = word(
-        "practical",
-        '"practical" is β = B*, or 2 with weights. "theory", which takes no weights, is '
-        "β = B* √(d ln(`theory_constant` (t² + t³B*² / λ) / δ)) + √(λd).",
-    )
-    regularizer: float = setting(1.0, positive, "λ.")
-    doubling_factor: float = setting(
-        2.0,
-        functools.partial(real, low=1, exclusive=True),
-        "A plan is due when det Λ or t has grown by this factor.",
-    )
-    discount_factor: float = setting(
-        1.0, functools.partial(real, high=1), "The 1 in the discount q = 1 / t."
-    )
-    tolerance_factor: float = setting(1.0, real, "The 1 in the tolerance 1 / t.")
-    theory_constant: float = setting(4.0, positive, "The constant in the theoretical β.")
-    delta: float = setting(0.05, probability, "δ, the failure probability of the theoretical β.")
-    least_deviation: float = shared.least_deviation()
-    cost_floor: float = shared.cost_floor()
-    max_iterations: int = setting(
-        10_000, integer, "Of a plan. One that reaches it is played, and counts as unsettled."
-    )
+    b_star: float = setting(real)
+    cost_scale: float = setting(positive)
+    bonus_scale: float = setting(real)
+    weighting: Literal["equal", "variance"] = setting(static=True)
+    confidence: Confidence = setting(static=True)
+    regularizer: float = setting(positive)
+    doubling_factor: float = setting(functools.partial(real, low=1, exclusive=True))
+    discount_factor: float = setting(functools.partial(real, high=1))
+    tolerance_factor: float = setting(real)
+    theory_constant: float = setting(positive)
+    delta: float = setting(probability)
+    least_deviation: float = setting(positive)
+    cost_floor: float = setting(real)
+    max_iterations: int = setting(integer)
     name: str = static(default="levis")
 
     skips_padding: ClassVar[bool] = True
@@ -247,8 +228,25 @@ class Levis(Agent):
         return {"unsettled_plans": memory.unsettled}
 
 
-@takes(Levis)
-def levis(*, bases: Any, costs: Any, **settings: Any) -> Agent:
+def levis(
+    *,
+    bases: Any,
+    costs: Any,
+    b_star: float,
+    cost_scale: float = 1.0,
+    bonus_scale: float = 1.0,
+    weighting: Literal["equal", "variance"] = "equal",
+    confidence: Confidence = "practical",
+    regularizer: float = 1.0,
+    doubling_factor: float = 2.0,
+    discount_factor: float = 1.0,
+    tolerance_factor: float = 1.0,
+    theory_constant: float = 4.0,
+    delta: float = 0.05,
+    least_deviation: float = 0.01,
+    cost_floor: float = 0.0,
+    max_iterations: int = 10_000,
+) -> Agent:
     """LEVIS (Min et al. 2022), for a linear mixture: regret Õ(d B*^1.5 √(K / c_min)).
 
     It regresses V(s') on φ_V(s, a) = Σ P_i(s' | s, a) V(s'). When det Λ or t has doubled, it
@@ -263,6 +261,22 @@ def levis(*, bases: Any, costs: Any, **settings: Any) -> Agent:
     Args:
         bases: [d, S, A, S + 1], as for `envs.from_mixture`, with d ≤ 256.
         costs: [S, A].
+        b_star: B*, the largest optimal value.
+        cost_scale: The unit of cost: the largest cost.
+        bonus_scale: Multiplies β.
+        weighting: "variance" weighs each step by `blocks.inverse_variance`, after the paper's
+            Bernstein variant.
+        confidence: "practical" is β = B*, or 2 with weights. "theory", which takes no weights, is β
+            = B* √(d ln(`theory_constant` (t² + t³B*² / λ) / δ)) + √(λd).
+        regularizer: λ.
+        doubling_factor: A plan is due when det Λ or t has grown by this factor.
+        discount_factor: The 1 in the discount q = 1 / t.
+        tolerance_factor: The 1 in the tolerance 1 / t.
+        theory_constant: The constant in the theoretical β.
+        delta: δ, the failure probability of the theoretical β.
+        least_deviation: The least σ of a weighted step, as a share of B*.
+        cost_floor: As for `eb_ssp`.
+        max_iterations: Of a plan. One that reaches it is played, and counts as unsettled.
     """
     bases, costs = checked_bases(bases), _checks.numbers("costs", costs)
     integer("the number of bases", len(bases), high=MAX_BASES)
@@ -272,4 +286,4 @@ def levis(*, bases: Any, costs: Any, **settings: Any) -> Agent:
     if not (np.isfinite(costs) & (costs >= 0)).all():
         raise ValueError("the costs of levis must be finite and at least 0")
     mixture = Mixture(jnp.asarray(bases[..., :-1], float), jnp.asarray(costs, float))
-    return Levis.from_settings(settings | {"mixture": mixture})
+    return Levis.from_settings(locals() | {"mixture": mixture})

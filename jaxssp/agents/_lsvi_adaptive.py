@@ -5,13 +5,13 @@ from typing import Any, ClassVar, Literal
 
 from jax import Array
 
+from jaxssp._core._pages import FIXED_CAPACITY, GROWING_CAPACITY
 from jaxssp._core._tree import pytree, static
 from jaxssp.agents._base import Agent, Memory, Transition
 from jaxssp.agents._least_squares._agent import LeastSquares, RegressionSettings
 from jaxssp.agents._replay._agent import Replay
-from jaxssp.agents._settings import takes, word
+from jaxssp.agents._settings import setting
 from jaxssp.agents.blocks import Rule
-from jaxssp.envs._features._structures import Copies, Dense
 from jaxssp.envs._spaces import Space, State
 
 NEWTON_UP_TO = 32
@@ -22,12 +22,7 @@ REPLAY_PAST = 64
 class LsviAdaptive(Agent, RegressionSettings):
     """Picks an agent in `for_space`, and forwards the protocol's methods to that agent."""
 
-    planner: Literal["auto", "newton", "backups", "replay"] = word(
-        "auto",
-        '"auto" is "replay" where each action copies the features of a state and d > 64, "newton" '
-        'for features of pairs with d ≤ 32, and "backups" for all others. Replay keeps up to '
-        "`buffer_size` steps, and uses no other setting.",
-    )
+    planner: Literal["auto", "newton", "backups", "replay"] = setting(static=True)
     name: str = static(default="lsvi-adaptive")
 
     skips_padding: ClassVar[bool] = True
@@ -35,9 +30,11 @@ class LsviAdaptive(Agent, RegressionSettings):
     def for_space(self, space: Space) -> LeastSquares | Replay:
         planner: Any = self.planner
         if planner == "auto":
-            is_small = isinstance(space.structure, Dense) and space.dim <= NEWTON_UP_TO
+            is_small = space.structure.kind == "dense" and space.dim <= NEWTON_UP_TO
             planner = "newton" if is_small else "backups"
-            has_many_copies = isinstance(space.structure, Copies) and space.dim > REPLAY_PAST
+            has_many_copies = (
+                space.structure.kind in ("copies", "sparse") and space.dim > REPLAY_PAST
+            )
             if has_many_copies and self.exploration == "bonus":
                 planner = "replay"
         if planner == "replay":
@@ -80,8 +77,20 @@ class LsviAdaptive(Agent, RegressionSettings):
         return memory.diagnostics()
 
 
-@takes(LsviAdaptive)
-def lsvi_adaptive(**settings: Any) -> Agent:
+def lsvi_adaptive(
+    *,
+    planner: Literal["auto", "newton", "backups", "replay"] = "auto",
+    slots: int | None = None,
+    buffer_size: int = GROWING_CAPACITY,
+    merge_radius: float = 0.1,
+    max_anchors: int = FIXED_CAPACITY,
+    exploration: Literal["bonus", "thompson"] = "bonus",
+    bonus_scale: float = 1.0,
+    noise_factor: float = 0.7,
+    range_factor: float = 0.3,
+    regularizer: float = 0.1,
+    replan_after: float | None = None,
+) -> Agent:
     """A linear agent that needs no B*, T*, c_min or K. It has no regret bound.
 
     It plays the fixed point of LSVI-UCB's backup, with V clipped to [0, 2B]. After k episodes and
@@ -94,5 +103,19 @@ def lsvi_adaptive(**settings: Any) -> Agent:
     features of states it has no bonus, and replays 16 stored steps after each new one instead.
     A result's `settings["method"]` says which ran: "least-squares" or "replay".
     Neither the unit of cost nor the scale of the features changes its choices.
+
+    Args:
+        planner: "auto" is "replay" where each action copies the features of a state and d > 64,
+            "newton" for features of pairs with d ≤ 32, and "backups" for all others. Replay keeps
+            up to `buffer_size` steps, and uses no other setting.
+        slots, buffer_size, merge_radius, max_anchors: As for `blocks.ridge`.
+        exploration: "thompson" adds a draw of N(0, (2 m c₁ σ)² Λ⁻¹) to w, once a plan, in place of
+            the bonus's first term.
+        bonus_scale: Multiplies both terms.
+        noise_factor: c₁. Below it, typical regret falls and more seeds lock on to a wrong action.
+        range_factor: c₂.
+        regularizer: The first λ, as a multiple of the largest ‖φ‖² seen. By k = d² it has grown
+            tenfold.
+        replan_after: By default d / 64, kept between 0.25 and 3.2.
     """
-    return LsviAdaptive.from_settings(settings)
+    return LsviAdaptive.from_settings(locals())

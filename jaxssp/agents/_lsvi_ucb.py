@@ -8,44 +8,28 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._arguments import integer, positive, real
-from jaxssp._core._promotion import usual_promotion
+from jaxssp._core._pages import FIXED_CAPACITY, GROWING_CAPACITY
 from jaxssp._core._tree import Scalar, pytree
-from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition
 from jaxssp.agents._layered import LayeredLearner, LayeredMemory
 from jaxssp.agents._reduction import HorizonRule, Interval, checked_horizon, needed
-from jaxssp.agents._settings import probability, setting, takes, word
+from jaxssp.agents._settings import Confidence, probability, setting
 from jaxssp.envs._spaces import Space
 
 
 @pytree
-@usual_promotion
 class LsviUcb(LayeredLearner):
     """Least-squares value iteration with a bonus. See `lsvi_ucb`."""
 
-    b_star: float = shared.b_star()
-    bonus_scale: float = setting(1.0, real, "Multiplies β.")
-    confidence: shared.Confidence = word(
-        "practical",
-        '"practical" is β = B*. "theory" is of the theoretical order in interval m: '
-        "β = `theory_constant` · d B √ln(16 B m H d / δ), with B = 3B*.",
-    )
-    replan: Literal["interval", "doubling"] = word(
-        "interval",
-        '"interval" plans before each interval. "doubling" waits until Σ ‖φ‖²_{Λ⁻¹} since the '
-        "last plan passes 1, so that det Λ has at least doubled.",
-    )
-    planner: Literal["recursion", "fixed-point"] = word(
-        "recursion",
-        '"recursion" computes the layers above. "fixed-point" plays, in every layer, the w that a '
-        "backup leaves unchanged, found by Newton steps from the last plan. It takes about three "
-        "passes over the states, but it ignores the terminal cost, so the theorem does not cover "
-        "it. A plan that does not settle uses the recursion: see `fallback_plans`.",
-    )
-    regularizer: float = setting(1.0, positive, "λ.")
-    clip_factor: float = shared.clip_factor()
-    theory_constant: float = setting(50.0, positive, "The leading constant of the theoretical β.")
-    delta: float = setting(0.05, probability, "δ, the failure probability of the theoretical β.")
+    b_star: float = setting(real)
+    bonus_scale: float = setting(real)
+    confidence: Confidence = setting(static=True)
+    replan: Literal["interval", "doubling"] = setting(static=True)
+    planner: Literal["recursion", "fixed-point"] = setting(static=True)
+    regularizer: float = setting(positive)
+    clip_factor: float = setting(positive)
+    theory_constant: float = setting(positive)
+    delta: float = setting(probability)
 
     def init(self, space: Space, capacity: int) -> LayeredMemory:
         fallbacks = jnp.int32(0) if self.planner == "fixed-point" else None
@@ -73,8 +57,28 @@ class LsviUcb(LayeredLearner):
         return dataclasses.replace(memory, novelty=novelty), novelty.value > 1
 
 
-@takes(LsviUcb, HorizonRule)
-def lsvi_ucb(**settings: Any) -> Agent:
+def lsvi_ucb(
+    *,
+    b_star: float,
+    bonus_scale: float = 1.0,
+    confidence: Confidence = "practical",
+    replan: Literal["interval", "doubling"] = "interval",
+    planner: Literal["recursion", "fixed-point"] = "recursion",
+    regularizer: float = 1.0,
+    clip_factor: float = 3.0,
+    theory_constant: float = 50.0,
+    delta: float = 0.05,
+    slots: int | None = None,
+    buffer_size: int = GROWING_CAPACITY,
+    merge_radius: float | None = None,
+    max_anchors: int = FIXED_CAPACITY,
+    t_star: float | None = None,
+    num_episodes: int | None = None,
+    horizon: int | None = None,
+    max_horizon: int | None = None,
+    horizon_factor: float = 4.0,
+    terminal_factor: float = 2.0,
+) -> Agent:
     """LSVI-UCB (Jin et al. 2020) under the finite-horizon reduction (Chen, Jain and Luo 2022).
 
     Its regret is Õ(√(d³ B*² T* K)).
@@ -86,11 +90,34 @@ def lsvi_ucb(**settings: Any) -> Agent:
     The agent plays the least unclipped Q_h; of equal ones, the first. The default β is far below
     the theorem's and carries no guarantee, but the theorem's does not learn at any feasible K.
 
+    Args:
+        b_star: B*, the largest optimal value.
+        bonus_scale: Multiplies β.
+        confidence: "practical" is β = B*. "theory" is of the theoretical order in interval m: β =
+            `theory_constant` · d B √ln(16 B m H d / δ), with B = 3B*.
+        replan: "interval" plans before each interval. "doubling" waits until Σ ‖φ‖²_{Λ⁻¹} since the
+            last plan passes 1, so that det Λ has at least doubled.
+        planner: "recursion" computes the layers above. "fixed-point" plays, in every layer, the w
+            that a backup leaves unchanged, found by Newton steps from the last plan. It takes about
+            three passes over the states, but it ignores the terminal cost, so the theorem does not
+            cover it. A plan that does not settle uses the recursion: see `fallback_plans`.
+        regularizer: λ.
+        clip_factor: The 3 in 3B*.
+        theory_constant: The leading constant of the theoretical β.
+        delta: δ, the failure probability of the theoretical β.
+        slots, buffer_size, merge_radius, max_anchors: As for `blocks.ridge`.
+        t_star: T*, the optimal policy's longest expected time to the goal. Only H depends on it.
+        num_episodes: K. Only H depends on it.
+        horizon: H; by default ⌈`horizon_factor` · T* ln(4K)⌉.
+        max_horizon: See `finite_horizon`.
+        horizon_factor: The 4 in H.
+        terminal_factor: The 2 in the terminal cost 2B*.
+
     >>> lsvi_ucb(b_star=3.0, t_star=6.0, num_episodes=1000).horizon
     200
     """
-    learner = LsviUcb.from_settings(settings)
-    return HorizonRule.from_settings(settings).applied(learner, learner.b_star, "lsvi-ucb")
+    learner = LsviUcb.from_settings(locals())
+    return HorizonRule.from_settings(locals()).applied(learner, learner.b_star, "lsvi-ucb")
 
 
 def lsvi_ucb_gap(

@@ -8,37 +8,28 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._arguments import positive, real
-from jaxssp._core._promotion import usual_promotion
+from jaxssp._core._pages import FIXED_CAPACITY, GROWING_CAPACITY
 from jaxssp._core._tree import Scalar, pytree
-from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition
 from jaxssp.agents._layered import LayeredLearner, LayeredMemory
 from jaxssp.agents._reduction import HorizonRule, Interval
-from jaxssp.agents._settings import setting, takes
+from jaxssp.agents._settings import setting
 from jaxssp.agents.blocks import inverse_variance
 from jaxssp.envs._spaces import Space
 
 
 @pytree
-@usual_promotion
 class LsviWeighted(LayeredLearner):
     """See `lsvi_weighted`."""
 
-    b_star: float = shared.b_star()
-    bonus_scale: float = setting(1.0, real, "Multiplies β.")
-    beta: float = setting(2.0, real, "β at first. It counts standard deviations.")
-    grow_after: float = setting(
-        2000.0,
-        functools.partial(real, low=1, exclusive=True),
-        "In an interval m past this one, β is larger by √(ln m / ln `grow_after`). That brings "
-        "back an action whose first tries went badly.",
-    )
-    regularizer: float = setting(1.0, positive, "The 1 in I / B*².")
-    least_deviation: float = shared.least_deviation()
-    replan_after: float = setting(
-        0.25, real, "The next interval gets a new plan once Σ x² / σ² since the last passes this."
-    )
-    clip_factor: float = shared.clip_factor()
+    b_star: float = setting(real)
+    bonus_scale: float = setting(real)
+    beta: float = setting(real)
+    grow_after: float = setting(functools.partial(real, low=1, exclusive=True))
+    regularizer: float = setting(positive)
+    least_deviation: float = setting(positive)
+    replan_after: float = setting(real)
+    clip_factor: float = setting(positive)
 
     def _beta(self, interval: Interval) -> Scalar:
         growth = jnp.log(interval.number.astype(float)) / jnp.log(self.grow_after)
@@ -75,8 +66,27 @@ class LsviWeighted(LayeredLearner):
         return memory, novelty.value > self.replan_after
 
 
-@takes(LsviWeighted, HorizonRule)
-def lsvi_weighted(**settings: Any) -> Agent:
+def lsvi_weighted(
+    *,
+    b_star: float,
+    bonus_scale: float = 1.0,
+    beta: float = 2.0,
+    grow_after: float = 2000.0,
+    regularizer: float = 1.0,
+    least_deviation: float = 0.01,
+    replan_after: float = 0.25,
+    clip_factor: float = 3.0,
+    slots: int | None = None,
+    buffer_size: int = GROWING_CAPACITY,
+    merge_radius: float | None = None,
+    max_anchors: int = FIXED_CAPACITY,
+    t_star: float | None = None,
+    num_episodes: int | None = None,
+    horizon: int | None = None,
+    max_horizon: int | None = None,
+    horizon_factor: float = 4.0,
+    terminal_factor: float = 2.0,
+) -> Agent:
     """Variance-weighted LSVI, after LSVI-UCB++ (He et al. 2023), under `lsvi_ucb`'s reduction.
 
         Λ = I / B*² + Σ φφᵀ / σ²,    w_h = Λ⁻¹ Σ φ (c + V_{h+1}(s')) / σ²
@@ -86,8 +96,22 @@ def lsvi_weighted(**settings: Any) -> Agent:
     This is a simplification with no theorem. Its bonus shrinks with the variance, so unlike that of
     `lsvi_ucb` it does not add up to more as T* grows.
 
+    Args:
+        b_star: B*, the largest optimal value.
+        bonus_scale: Multiplies β.
+        beta: β at first. It counts standard deviations.
+        grow_after: In an interval m past this one, β is larger by √(ln m / ln `grow_after`). That
+            brings back an action whose first tries went badly.
+        regularizer: The 1 in I / B*².
+        least_deviation: The least σ of a weighted step, as a share of B*.
+        replan_after: The next interval gets a new plan once Σ x² / σ² since the last passes this.
+        clip_factor: The 3 in 3B*.
+        slots, buffer_size, merge_radius, max_anchors: As for `blocks.ridge`.
+        t_star, num_episodes, horizon, max_horizon, horizon_factor, terminal_factor: As for
+            `lsvi_ucb`.
+
     >>> lsvi_weighted(b_star=3.0, t_star=6.0, num_episodes=1000).horizon
     200
     """
-    learner = LsviWeighted.from_settings(settings)
-    return HorizonRule.from_settings(settings).applied(learner, learner.b_star, "lsvi-weighted")
+    learner = LsviWeighted.from_settings(locals())
+    return HorizonRule.from_settings(locals()).applied(learner, learner.b_star, "lsvi-weighted")

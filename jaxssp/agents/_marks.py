@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxssp._core._promotion import usual_promotion
+from jaxssp.envs._features._base import squared_norm
 from jaxssp.envs._features._structures import Copies, Sparse
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
@@ -45,8 +46,8 @@ def marks_of(space: Any, states: State) -> Array:
         if isinstance(structure, Sparse):
             indices, values = space.active(state)
             places = jnp.arange(space.num_actions)[:, None] * structure.size + indices
-            square = (values * ((indices == indices[:, None]) * values).sum(axis=1)).sum()
-            products, squares = (_irregular(places) * values).sum(axis=1), square
+            products = (_irregular(places) * values).sum(axis=1)
+            squares = squared_norm(indices, values)
         else:
             compact, vector = space.compact(state), _irregular(jnp.arange(space.dim))
             products = structure.predict(vector, compact)

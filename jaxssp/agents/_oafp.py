@@ -3,27 +3,21 @@
 import dataclasses
 import functools
 import math
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxssp._core._arguments import format_count, integer, positive
+from jaxssp._core._arguments import format_count, integer, positive, real
 from jaxssp._core._loops import varying
 from jaxssp._core._numerics import small_matmul
-from jaxssp._core._promotion import usual_promotion
+from jaxssp._core._pages import FIXED_CAPACITY, GROWING_CAPACITY
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree, static
-from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition, require_finite
-from jaxssp.agents._settings import (
-    optional,
-    probability,
-    setting,
-    takes,
-    word,
-)
+from jaxssp.agents._settings import Confidence, optional, probability, setting
+from jaxssp.agents._storage import Storage
 from jaxssp.agents.blocks import (
     Backup,
     Fit,
@@ -39,7 +33,6 @@ from jaxssp.agents.blocks import (
     once,
     select,
 )
-from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
 MAX_GRID = 2**18
@@ -76,36 +69,20 @@ class _Memory:
 
 
 @pytree
-@usual_promotion
-class Oafp(Agent, shared.Storage):
+class Oafp(Agent, Storage):
     """See `oafp`."""
 
-    b_star: float = shared.b_star()
-    cost_scale: float = shared.cost_scale()
-    bonus_scale: float = setting(1.0, positive, "Multiplies α.")
-    confidence: shared.Confidence = word(
-        "practical",
-        '"theory" has κ = 54d for "iterate" and 9d for "grid", of the theoretical order. '
-        '"practical" has 0.03 and 0.15, which keep the growth in t and give up the guarantee.',
-    )
-    replan: Literal["episode", "doubling"] = word(
-        "episode", '"doubling" skips the plan at the goal.'
-    )
-    solver: Literal["iterate", "grid"] = word(
-        "iterate",
-        '"iterate" applies G from 0, with κ_t = κ t^(1/3): regret K^(5/6). "grid" takes the '
-        "passing grid point of least f, with κ_t = κ: regret √K. It needs d ≤ 3, and falls back "
-        "on the iterate where no grid point passes.",
-    )
-    kappa: float | None = setting(None, optional(positive), "κ, in place of the setting's.")
-    grid_side: int = setting(
-        16, functools.partial(integer, low=2), "Points on each axis of the grid.", static=True
-    )
-    max_iterations: int = setting(
-        10_000, integer, "Applications of G before `Status.ITERATION_LIMIT`."
-    )
-    regularizer: float = setting(1.0, positive, "λ.")
-    delta: float = setting(0.05, probability, "δ.")
+    b_star: float = setting(real)
+    cost_scale: float = setting(positive)
+    bonus_scale: float = setting(positive)
+    confidence: Confidence = setting(static=True)
+    replan: Literal["episode", "doubling"] = setting(static=True)
+    solver: Literal["iterate", "grid"] = setting(static=True)
+    kappa: float | None = setting(optional(positive))
+    grid_side: int = setting(functools.partial(integer, low=2), static=True)
+    max_iterations: int = setting(integer)
+    regularizer: float = setting(positive)
+    delta: float = setting(probability)
     name: str = static(default="oafp")
 
     skips_padding: ClassVar[bool] = True
@@ -174,7 +151,7 @@ class Oafp(Agent, shared.Storage):
         return least_index(self.q_values(space, memory, state), space.action_mask(state))
 
     def frozen_rule(self, space: Space, memory: _Memory, bonus: bool) -> Rule:
-        if self.solver == "grid" or isinstance(space.structure, OneHot):
+        if self.solver == "grid" or space.structure.kind == "one-hot":
             return super().frozen_rule(space, memory, bonus)
         memory = self.planned(space, memory)
         weights = jnp.where(memory.point.is_zero, 0, memory.point.parameters)
@@ -275,13 +252,46 @@ def _search_grid(
     return once(_Point(grid[:, best], jnp.bool_(False), residuals[best]))
 
 
-@takes(Oafp)
-def oafp(**settings: Any) -> Agent:
+def oafp(
+    *,
+    b_star: float,
+    cost_scale: float = 1.0,
+    bonus_scale: float = 1.0,
+    confidence: Confidence = "practical",
+    replan: Literal["episode", "doubling"] = "episode",
+    solver: Literal["iterate", "grid"] = "iterate",
+    kappa: float | None = None,
+    grid_side: int = 16,
+    max_iterations: int = 10_000,
+    regularizer: float = 1.0,
+    delta: float = 0.05,
+    slots: int | None = None,
+    buffer_size: int = GROWING_CAPACITY,
+    merge_radius: float | None = None,
+    max_anchors: int = FIXED_CAPACITY,
+) -> Agent:
     """The stationary policy of an optimistic approximate fixed point (Vial et al. 2022).
 
         f(s, w) = min_a φᵀw − α ‖φ‖_{Λ⁻¹},    Gw = Λ⁻¹ Σ φ (c + [f(s', w)]_[0, B* + 1])
 
     A plan finds w with ‖Gw − w‖_Λ ≤ α, at each goal and before det Λ can more than double. Here
     α = (B* + 1) κ_t √ln(t (B* + 1) max(κ_t, 1) / δ), and the 1 is one unit of `cost_scale`.
+
+    Args:
+        b_star: B*, the largest optimal value.
+        cost_scale: The unit of cost: the largest cost.
+        bonus_scale: Multiplies α.
+        confidence: "theory" has κ = 54d for "iterate" and 9d for "grid", of the theoretical order.
+            "practical" has 0.03 and 0.15, which keep the growth in t and give up the guarantee.
+        replan: "doubling" skips the plan at the goal.
+        solver: "iterate" applies G from 0, with κ_t = κ t^(1/3): regret K^(5/6). "grid" takes the
+            passing grid point of least f, with κ_t = κ: regret √K. It needs d ≤ 3, and falls back
+            on the iterate where no grid point passes.
+        kappa: κ, in place of the setting's.
+        grid_side: Points on each axis of the grid.
+        max_iterations: Applications of G before `Status.ITERATION_LIMIT`.
+        regularizer: λ.
+        delta: δ.
+        slots, buffer_size, merge_radius, max_anchors: As for `blocks.ridge`.
     """
-    return Oafp.from_settings(settings)
+    return Oafp.from_settings(locals())

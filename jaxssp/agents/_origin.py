@@ -12,11 +12,9 @@ import numpy as np
 from jax import Array
 
 from jaxssp._core._identity import built_in
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._stored import Stored, by_path, restored
 from jaxssp._core._tree import in_default_float, pytree, static
 from jaxssp.agents._marks import differ, marks_of, steady_marks
-from jaxssp.envs._features._structures import Copies, OneHot
 from jaxssp.envs._labels import Labels, has_one_order, matched
 from jaxssp.envs._spaces import FiniteSpace, FunctionSpace, Space, State
 
@@ -35,8 +33,7 @@ class Layout:
 
     @classmethod
     def of(cls, space: Space, is_table: bool = False) -> Self:
-        kinds: Any = {OneHot: "one-hot", Copies: "copies", object: "pairs"}
-        kind = next(kinds[each] for each in kinds if isinstance(space.structure, each))
+        kind: Any = {"dense": "pairs", "one-hot": "one-hot"}.get(space.structure.kind, "copies")
         states = space.num_states if isinstance(space, FiniteSpace) else None
         return cls("table" if is_table else kind, states, space.num_actions, space.dim)
 
@@ -77,7 +74,6 @@ class Position(NamedTuple):
 
 
 @pytree
-@usual_promotion
 class Origin:
     """The names, the layout and the features of the problem that a policy was learned on."""
 

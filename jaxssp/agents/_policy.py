@@ -17,7 +17,6 @@ from jaxssp.envs._spaces import FiniteSpace, Space, State
 
 
 @pytree
-@usual_promotion
 class Policy:
     """A rule, with what it was learned on. Its methods use the numbering of the space given."""
 

@@ -1,22 +1,17 @@
 """Posterior sampling for stochastic shortest paths (Jafarnia-Jahromi et al. 2023)."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._core._arguments import choice, integer, positive
-from jaxssp._core._promotion import usual_promotion
+from jaxssp._core._arguments import choice, integer, positive, real
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree, static
-from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition, require_finite
-from jaxssp.agents._settings import (
-    setting,
-    takes,
-)
+from jaxssp.agents._settings import Confidence, setting
 from jaxssp.agents.blocks import Counts, iterate, least_index, matmul, once, solve
 from jaxssp.envs._spaces import Space, State
 
@@ -36,15 +31,12 @@ class _Memory:
 
 
 @pytree
-@usual_promotion
 class Psrl(Agent):
     """See `psrl`."""
 
-    prior: float = setting(0.1, positive, "The Dirichlet parameter of every next state.")
-    max_iterations: int = setting(
-        1000, integer, "Policy improvements in one plan before `Status.ITERATION_LIMIT`."
-    )
-    cost_floor: float = shared.cost_floor()
+    prior: float = setting(positive)
+    max_iterations: int = setting(integer)
+    cost_floor: float = setting(real)
     name: str = static(default="psrl")
 
     skips_padding: ClassVar[bool] = True
@@ -159,8 +151,13 @@ def best_policy(
     return last.policy, last.improved
 
 
-@takes(Psrl)
-def psrl(*, confidence: shared.Confidence = "practical", **settings: Any) -> Agent:
+def psrl(
+    *,
+    confidence: Confidence = "practical",
+    prior: float = 0.1,
+    max_iterations: int = 1000,
+    cost_floor: float = 0.0,
+) -> Agent:
     """PSRL-SSP (Jafarnia-Jahromi et al. 2023): play the optimum of a draw from the posterior.
 
     It redraws when an epoch has reached the goal more often than the one before, or a count has
@@ -169,6 +166,9 @@ def psrl(*, confidence: shared.Confidence = "practical", **settings: Any) -> Age
 
     Args:
         confidence: Both settings are the same algorithm, since it has no bonus to shrink.
+        prior: The Dirichlet parameter of every next state.
+        max_iterations: Policy improvements in one plan before `Status.ITERATION_LIMIT`.
+        cost_floor: As for `eb_ssp`.
     """
     choice("confidence", confidence, ("practical", "theory"))
-    return Psrl.from_settings(settings)
+    return Psrl.from_settings(locals())

@@ -15,11 +15,10 @@ from jax import Array
 from jaxssp._core._arguments import integer, positive, real
 from jaxssp._core._identity import has_own_code
 from jaxssp._core._status import Status
-from jaxssp._core._tree import Scalar, pytree, static
+from jaxssp._core._tree import Scalar, pytree, pytree_around_users_code, static
 from jaxssp.agents._base import Agent, AgentOrLearner, Memory, Transition
 from jaxssp.agents._settings import Configured, refuse_stale, setting
 from jaxssp.agents.blocks import Rule, first_failure
-from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
 T = TypeVar("T")
@@ -78,15 +77,15 @@ class _Clock:
     missed: Array  # [] int32: those that ended away from the goal.
 
 
-@pytree
+@pytree_around_users_code
 class FiniteHorizon(Agent):
     """A learner, run in intervals. See `finite_horizon`."""
 
     learner: Learner
     name: str = static()
-    horizon: Scalar = setting(check=functools.partial(integer, high=MAX_HORIZON))
-    terminal_cost: Scalar = setting(check=real)
-    max_horizon: int = setting(check=functools.partial(integer, high=MAX_HORIZON), static=True)
+    horizon: Scalar = setting(functools.partial(integer, high=MAX_HORIZON))
+    terminal_cost: Scalar = setting(real)
+    max_horizon: int = setting(functools.partial(integer, high=MAX_HORIZON), static=True)
 
     def _consequences(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         if "b_star" not in changes or has_own_code(self.learner):
@@ -127,7 +126,7 @@ class FiniteHorizon(Agent):
     def frozen_rule(self, space: Space, memory: _Clock, bonus: bool) -> Rule:
         """The rule of a fresh plan's first layer, which has the whole horizon ahead."""
         planned = self.planned(space, memory)
-        if not isinstance(space.structure, OneHot):
+        if space.structure.kind != "one-hot":
             rule = self.learner.frozen_rule(planned.learner, self._steps_left(planned), bonus)
             if rule is not None:
                 return rule
@@ -198,15 +197,12 @@ def finite_horizon(
 class HorizonRule(Configured):
     """The settings from which a built-in learner gets its horizon and its terminal cost."""
 
-    t_star: float | None = setting(
-        None,
-        doc="T*, the optimal policy's longest expected time to the goal. Only H depends on it.",
-    )
-    num_episodes: int | None = setting(None, doc="K. Only H depends on it.")
-    horizon: int | None = setting(None, doc="H; by default ⌈`horizon_factor` · T* ln(4K)⌉.")
-    max_horizon: int | None = setting(None, doc="See `finite_horizon`.")
-    horizon_factor: float = setting(4.0, doc="The 4 in H.")
-    terminal_factor: float = setting(2.0, real, "The 2 in the terminal cost 2B*.")
+    t_star: float | None = setting()
+    num_episodes: int | None = setting()
+    horizon: int | None = setting()
+    max_horizon: int | None = setting()
+    horizon_factor: float = setting()
+    terminal_factor: float = setting(real)
 
     def applied(self, learner: Learner, b_star: float, name: str) -> Agent:
         return finite_horizon(

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, static
 from jaxssp.agents._base import Agent, Memory, Transition, listed, uniform_action
 from jaxssp.agents.blocks import least_index
@@ -29,7 +28,6 @@ class Memoryless(Agent):
 
 
 @pytree
-@usual_promotion
 class _Uniform(Memoryless):
     name: str = static(default="uniform")
 

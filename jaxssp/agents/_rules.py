@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._numerics import least_index
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._stored import Stored, by_path
 from jaxssp._core._tree import pytree
 from jaxssp.envs._spaces import FiniteSpace, Space, State
@@ -50,7 +49,6 @@ class Rule(abc.ABC):
 
 
 @pytree
-@usual_promotion
 class TableRule(Rule):
     """The choice in each state of a finite problem."""
 

@@ -3,10 +3,9 @@
 import dataclasses
 import functools
 import inspect
-import textwrap
 import typing
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from jaxssp._core._arguments import choice, real
 from jaxssp._core._identity import is_built_in
 
-T = TypeVar("T")
+Confidence = Literal["practical", "theory"]
 
 Check = Callable[[str, Any], Any]
 """Takes a setting's name and value, and returns the value as a plain Python one, or raises."""
@@ -26,24 +25,9 @@ def optional(check: Check) -> Check:
     return lambda name, value: None if value is None else check(name, value)
 
 
-def setting(
-    default: Any = dataclasses.MISSING,
-    check: Check | None = None,
-    doc: str = "",
-    *,
-    static: bool = False,
-) -> Any:
-    """Declare a field. With a `doc`, it is also an argument of the constructor: see `takes`.
-
-    A field whose type is a `Literal` needs no check.
-    """
-    metadata = {"static": static, "check": check, "doc": doc}
-    return dataclasses.field(default=default, kw_only=True, metadata=metadata)
-
-
-def word(default: str, doc: str) -> Any:
-    """Declare a setting that is one of the words of its `Literal` type."""
-    return setting(default, doc=doc, static=True)
+def setting(check: Check | None = None, *, static: bool = False, **options: Any) -> Any:
+    """Declare a field that `from_settings` and `replace` check. A `Literal` needs no `check`."""
+    return dataclasses.field(kw_only=True, metadata={"static": static, "check": check}, **options)
 
 
 def _declared(cls: Any) -> list[dataclasses.Field[Any]]:
@@ -58,56 +42,15 @@ def _check_of(field: dataclasses.Field[Any]) -> Check | None:
     return field.metadata.get("check")
 
 
-def takes(*classes: type) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """Make the settings of these classes the keyword arguments of a constructor.
-
-    The constructor has `**settings`, which gets each of them, with its default if it was left out.
-    Its signature and the `Args` of its docstring list them, after any arguments of its own.
-    """
-    fields = [field for cls in classes for field in _declared(cls) if field.metadata.get("doc")]
-
-    def parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
-        default = inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default
-        kind = inspect.Parameter.KEYWORD_ONLY
-        return inspect.Parameter(field.name, kind, default=default, annotation=field.type)
-
-    def decorate(function: Callable[..., T]) -> Callable[..., T]:
-        written = inspect.signature(function)
-        own = [each for each in written.parameters.values() if each.kind is each.KEYWORD_ONLY]
-        signature = written.replace(parameters=[*own, *map(parameter, fields)])
-
-        @functools.wraps(function)
-        def construct(*arguments: Any, **options: Any) -> T:
-            try:
-                given = signature.bind(*arguments, **options)
-            except TypeError as error:
-                raise TypeError(f"{function.__name__}() {error}") from None
-            given.apply_defaults()
-            return function(**given.arguments)
-
-        construct.__signature__ = signature  # type: ignore[attr-defined]
-        construct.__doc__ = _documented(inspect.getdoc(function) or "", fields)
-        return construct
-
-    return decorate
-
-
-def _documented(text: str, fields: list[dataclasses.Field[Any]]) -> str:
-    """A docstring with a line of `Args` for each field, ahead of its examples."""
-    body, prompt, examples = text.partition("\n\n>>>")
-    lines = [body] if "\nArgs:" in body else [body, "", "Args:"]
-    for field in fields:
-        entry = f"{field.name}: {field.metadata['doc']}"
-        lines += textwrap.wrap(entry, 96, initial_indent=" " * 4, subsequent_indent=" " * 8)
-    return "\n".join(lines) + prompt + examples
-
-
 class Configured:
     """A frozen dataclass of settings, some of which may sit in nested ones."""
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
-        """Build an instance from the entries of `settings` that name its fields, checking each."""
+        """Build an instance from the entries of `settings` that name its fields, checking each.
+
+        A constructor passes its `locals()`, so that defaults stand in its signature alone.
+        """
         fields = {}
         for field in _declared(cls):
             if field.name in settings:

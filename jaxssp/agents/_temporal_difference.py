@@ -10,7 +10,6 @@ from jax import Array
 
 from jaxssp._core._arguments import integer, real
 from jaxssp._core._numerics import or_one
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents._base import (
@@ -22,7 +21,7 @@ from jaxssp.agents._base import (
     look_alike,
     sometimes_random,
 )
-from jaxssp.agents._settings import setting, takes
+from jaxssp.agents._settings import setting
 from jaxssp.agents.blocks import (
     LinearRule,
     SparseRule,
@@ -105,25 +104,14 @@ class _Memory:
 
 
 @pytree
-@usual_promotion
 class TemporalDifference(Agent):
     """See `sarsa` and `q_learning`."""
 
-    step_size: float = setting(
-        0.3,
-        functools.partial(real, high=2, exclusive=True),
-        "α, as the share of its error by which a step moves its own Q. So it does not depend on "
-        "the scale of the features, or on the number of tilings.",
-    )
-    trace_decay: float = setting(0.9, _share, "λ. With 0, each step updates its own Q alone.")
-    epsilon: float = setting(0.0, _share, "The chance of a random action.")
-    trace_steps: int = setting(
-        48,
-        functools.partial(integer, high=_MAX_TRACE_STEPS),
-        "With sparse or one-hot features, a trace ends after this many steps.",
-        static=True,
-    )
-    early_epsilon: float = setting(check=_share)
+    step_size: float = setting(functools.partial(real, high=2, exclusive=True))
+    trace_decay: float = setting(_share)
+    epsilon: float = setting(_share)
+    trace_steps: int = setting(functools.partial(integer, high=_MAX_TRACE_STEPS), static=True)
+    early_epsilon: float = setting(_share)
     target: Literal["expected", "greedy"] = setting(static=True)
     name: str = setting(static=True)
 
@@ -208,8 +196,9 @@ class TemporalDifference(Agent):
         return Status.NOT_FINITE.when(~memory.finite)
 
 
-@takes(TemporalDifference)
-def sarsa(**settings: Any) -> Agent:
+def sarsa(
+    *, step_size: float = 0.3, trace_decay: float = 0.9, epsilon: float = 0.0, trace_steps: int = 48
+) -> Agent:
     """SARSA(λ) (Rummery and Niranjan 1994), on one-hot, sparse or dense features.
 
         w ← w + α (c + Q(s′, a′) − Q(s, a)) z,    z ← λ z, and then z takes in φ(s, a)
@@ -217,13 +206,26 @@ def sarsa(**settings: Any) -> Agent:
     The weights start at 0, which is optimistic, so by default it takes no random action. If it
     does, Q(s′, a′) is the mean over its choice of a′, as in Expected SARSA. Traces are replacing,
     or with dense features Dutch. It has no regret bound, and stays in a loop that costs nothing.
+
+    Args:
+        step_size: α, as the share of its error by which a step moves its own Q. So it does not
+            depend on the scale of the features, or on the number of tilings.
+        trace_decay: λ. With 0, each step updates its own Q alone.
+        epsilon: The chance of a random action.
+        trace_steps: With sparse or one-hot features, a trace ends after this many steps.
     """
     own = {"early_epsilon": 0.0, "target": "expected", "name": "sarsa"}
-    return TemporalDifference.from_settings(settings | own)
+    return TemporalDifference.from_settings(locals() | own)
 
 
-@takes(TemporalDifference)
-def q_learning(*, early_epsilon: float = 0.1, **settings: Any) -> Agent:
+def q_learning(
+    *,
+    early_epsilon: float = 0.1,
+    step_size: float = 0.3,
+    trace_decay: float = 0.9,
+    epsilon: float = 0.0,
+    trace_steps: int = 48,
+) -> Agent:
     """Q-learning with traces (Watkins 1989), on one-hot, sparse or dense features.
 
         w ← w + α (c + min Q(s′, ·) − Q(s, a)) z
@@ -233,6 +235,7 @@ def q_learning(*, early_epsilon: float = 0.1, **settings: Any) -> Agent:
 
     Args:
         early_epsilon: In episode k, this over k is added to `epsilon`.
+        step_size, trace_decay, epsilon, trace_steps: As for `sarsa`.
     """
-    own = {"early_epsilon": early_epsilon, "target": "greedy", "name": "q-learning"}
-    return TemporalDifference.from_settings(settings | own)
+    own = {"target": "greedy", "name": "q-learning"}
+    return TemporalDifference.from_settings(locals() | own)

@@ -1,26 +1,19 @@
 """UCBVI (Azar, Osband and Munos 2017) under the finite-horizon reduction."""
 
 import dataclasses
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._core._arguments import positive, real
+from jaxssp._core._arguments import integer, positive, real
 from jaxssp._core._loops import varying
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree
-from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition, require_finite
 from jaxssp.agents._bernstein import PRACTICAL, Optimist, mean_costs
 from jaxssp.agents._reduction import HorizonRule, Interval, Learner
-from jaxssp.agents._settings import (
-    probability,
-    setting,
-    takes,
-    word,
-)
+from jaxssp.agents._settings import Confidence, optional, probability, setting
 from jaxssp.agents.blocks import Counts, Layers, backward, first_failure, least_index
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
@@ -36,22 +29,15 @@ class _Memory:
 
 
 @pytree
-@usual_promotion
 class Ucbvi(Learner):
     """See `ucbvi`."""
 
-    bound: float = setting(check=positive)
-    bonus_scale: float = setting(1.0, real, "Multiplies b.")
-    confidence: shared.Confidence = word(
-        "practical",
-        '"theory" is c₁ = 7, c₂ = 49 and ι = ln(2 S A H t / δ). "practical" is c₁ = 1, c₂ = 2 and '
-        "ι = 1, and has no guarantee.",
-    )
-    replan: Literal["interval", "doubling"] = word(
-        "interval", '"doubling" keeps a plan until some pair\'s count has doubled.'
-    )
-    delta: float = setting(0.05, probability, "δ.")
-    slots: int | None = shared.slots()
+    bound: float = setting(positive)
+    bonus_scale: float = setting(real)
+    confidence: Confidence = setting(static=True)
+    replan: Literal["interval", "doubling"] = setting(static=True)
+    delta: float = setting(probability)
+    slots: int | None = setting(optional(integer), static=True)
 
     skips_padding: ClassVar[bool] = True
 
@@ -111,8 +97,22 @@ class Ucbvi(Learner):
         return first_failure(memory.counts.status(), Status.NOT_FINITE.when(~memory.finite))
 
 
-@takes(Ucbvi, HorizonRule)
-def ucbvi(*, b_star: float, cost_scale: float = 1.0, **settings: Any) -> Agent:
+def ucbvi(
+    *,
+    b_star: float,
+    cost_scale: float = 1.0,
+    bonus_scale: float = 1.0,
+    confidence: Confidence = "practical",
+    replan: Literal["interval", "doubling"] = "interval",
+    delta: float = 0.05,
+    slots: int | None = None,
+    t_star: float | None = None,
+    num_episodes: int | None = None,
+    horizon: int | None = None,
+    max_horizon: int | None = None,
+    horizon_factor: float = 4.0,
+    terminal_factor: float = 2.0,
+) -> Agent:
     """UCBVI (Azar, Osband and Munos 2017) with a Bernstein bonus, on a tabular model.
 
     It runs under the finite-horizon reduction of Cohen et al. (2021), but it is not their learner,
@@ -125,9 +125,17 @@ def ucbvi(*, b_star: float, cost_scale: float = 1.0, **settings: Any) -> Agent:
     Args:
         b_star: B*, the largest optimal value.
         cost_scale: The unit of cost: the largest cost.
+        bonus_scale: Multiplies b.
+        confidence: "theory" is c₁ = 7, c₂ = 49 and ι = ln(2 S A H t / δ). "practical" is c₁ = 1,
+            c₂ = 2 and ι = 1, and has no guarantee.
+        replan: "doubling" keeps a plan until some pair's count has doubled.
+        delta: δ.
+        slots: As for `eb_ssp`.
+        t_star, num_episodes, horizon, max_horizon, horizon_factor, terminal_factor: As for
+            `lsvi_ucb`.
     """
     b_star = real("b_star", b_star)
     learner = Ucbvi.from_settings(
-        settings | {"bound": max(b_star, positive("cost_scale", cost_scale))}
+        locals() | {"bound": max(b_star, positive("cost_scale", cost_scale))}
     )
-    return HorizonRule.from_settings(settings).applied(learner, b_star, "ucbvi")
+    return HorizonRule.from_settings(locals()).applied(learner, b_star, "ucbvi")

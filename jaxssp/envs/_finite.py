@@ -22,7 +22,6 @@ from jaxssp._exact._model import Model
 from jaxssp._exact._names import Names
 from jaxssp._exact._solver import Solution, solve_model
 from jaxssp.envs._base import Env, TableReference, paid
-from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._features._tables import on_device
 from jaxssp.envs._labels import Labels, checksum
 from jaxssp.envs._spaces import FiniteSpace, State
@@ -40,7 +39,6 @@ class Track:
 
 
 @pytree
-@usual_promotion
 class FiniteEnv(Env):
     """A problem with states 0 to S − 1 and the goal S. Build one with a factory of `envs`."""
 
@@ -193,7 +191,7 @@ class FiniteEnv(Env):
 
     def __repr__(self) -> str:
         parts = [f"{name}={size}" for name, size in self._sizes().items()]
-        if isinstance(self.space.structure, OneHot):
+        if self.space.structure.kind == "one-hot":
             parts.append("one-hot")
         if self.batch_shape:
             parts.append(f"batch_shape={self.batch_shape}")

@@ -15,7 +15,6 @@ from jaxssp._core._arguments import integer, real
 from jaxssp._core._identity import is_built_in
 from jaxssp._core._numerics import least_index, matmul
 from jaxssp._core._programs import Program, fixed
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import copied, pytree, select, static, strong
 from jaxssp.envs._base import Canvas, Env, InOwnSpace, Reference, paid
 from jaxssp.envs._examples import walked
@@ -27,7 +26,6 @@ from jaxssp.envs._spaces import FunctionSpace, Space, State
 
 
 @pytree
-@usual_promotion
 class LinearReference(Reference):
     """The optimum of an exactly linear problem: Q* = φᵀw*."""
 
@@ -81,7 +79,6 @@ class _FixedReference(Reference):
 
 
 @pytree
-@usual_promotion
 class FunctionEnv(Env):
     """See `from_functions`."""
 

@@ -214,7 +214,6 @@ jax.tree_util.register_pytree_with_keys(FiniteSpace, _children, _from_children)
 
 
 @pytree
-@usual_promotion
 class FunctionSpace(Space):
     """Features and action masks that are computed, not looked up."""
 

@@ -1,4 +1,4 @@
-"""Converting the manifests and files of formats 1 to 3 to the current format."""
+"""Converting the manifests and files of formats 1 and 2, and judging the cells of 1 to 3."""
 
 import csv
 import hashlib

@@ -120,7 +120,7 @@ class Store:
         unread = Store(self.path, self.record, self.run, self._runs)
         states = functools.partial(unread._final_states, result.steps, result.plans)
         hashes = {k: result.settings.pop(k) for k in list(result.settings) if k.startswith("hash_")}
-        return result._with_state_on_disk(OnDisk(states, np.arange(num_seeds), hashes))
+        return dataclasses.replace(result, state=OnDisk(states, np.arange(num_seeds), hashes))
 
     def _joined(self, num_seeds: int) -> Result:
         result = _gathered(self._finished(), np.arange(num_seeds))

@@ -12,10 +12,8 @@ from jax import Array
 from jaxssp._core._arguments import format_count, integer, positive, real
 from jaxssp._core._loops import varying, while_any_lane
 from jaxssp._core._pages import GROWING_CAPACITY
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree, static
-from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import Agent, Transition
 from jaxssp.agents._horizon_free._confidence_set import ConfidenceSet, information, num_directions
 from jaxssp.agents._horizon_free._counted import CountedSet
@@ -27,13 +25,7 @@ from jaxssp.agents._horizon_free._optimistic_search import (
     net_side,
 )
 from jaxssp.agents._horizon_free._sampled import SampledSet, Samples
-from jaxssp.agents._settings import (
-    optional,
-    probability,
-    setting,
-    takes,
-    word,
-)
+from jaxssp.agents._settings import Confidence, optional, probability, setting
 from jaxssp.agents.blocks import (
     Counts,
     LinearRule,
@@ -88,78 +80,30 @@ class _Attempt:
 
 
 @pytree
-@usual_promotion
 class HorizonFree(Agent):
     """See `horizon_free`."""
 
-    cost_scale: float = shared.cost_scale()
-    bonus_scale: float = setting(1.0, positive, "Multiplies ι.")
-    confidence: shared.Confidence = word(
-        "practical",
-        '"practical" is ι = 1.75 ln(directions), and a doubling factor of 2. "theory" is of the '
-        "theoretical order: ι = 2¹¹ d ln(48 d B t / (εδ)) with ε = c_min / (150 d³ K), and a "
-        "factor of 8d². It excludes nothing for over 10⁵ steps.",
-    )
-    replan: Literal["episode", "doubling"] = word(
-        "episode", '"doubling" skips the update at the start of an episode.'
-    )
-    solver: Literal["gradient", "grid"] = word(
-        "gradient", '"gradient" runs Adam from several starts. "grid" tries a whole net, for d ≤ 3.'
-    )
-    search_steps: int = setting(
-        20,
-        integer,
-        "Adam's steps from each start. Twice as many are taken before B doubles or a plan counts "
-        "as infeasible.",
-        static=True,
-    )
-    resolution: float = setting(
-        0.125, positive, "The net's spacing, as a share of max(B, 1).", static=True
-    )
-    iota: float | None = setting(None, optional(positive), "ι, in place of the formula.")
+    cost_scale: float = setting(positive)
+    bonus_scale: float = setting(positive)
+    confidence: Confidence = setting(static=True)
+    replan: Literal["episode", "doubling"] = setting(static=True)
+    solver: Literal["gradient", "grid"] = setting(static=True)
+    search_steps: int = setting(integer, static=True)
+    resolution: float = setting(positive, static=True)
+    iota: float | None = setting(optional(positive))
     doubling_factor: float | None = setting(
-        None,
-        optional(functools.partial(real, low=1, exclusive=True)),
-        "The growth of Φ(u) = 1 + Σ x φᵀu that counts as doubling.",
+        optional(functools.partial(real, low=1, exclusive=True))
     )
-    first_bound: float = setting(
-        1.0,
-        positive,
-        "B at first, as a share of `cost_scale`. The set's width follows B, so lower it where B* "
-        "is far below the largest cost. It must still cover any noise in the costs.",
-    )
-    radius: float = setting(
-        3.0, positive, "The set lies in the ball of radius `radius` · √d max(B, 1).", static=True
-    )
-    max_pairs: int = setting(
-        32, integer, "The most pairs that lend the set a direction Λ⁻¹φ(s, a).", static=True
-    )
-    patience: int = setting(
-        50, integer, "This many infeasible plans in a row end the run with `Status.INFEASIBLE`."
-    )
-    epsilon_scale: Scalar = setting(None, optional(positive))  # c_min / K, in the unit of cost.
-    delta: float = setting(0.05, probability, "δ, for the theoretical ι.")
-    refresh: float | None = setting(
-        0.04,
-        optional(real),
-        "An episode's start keeps the last plan until the history has grown by this share, since "
-        "the same set would give the same point. Where every step is kept, it is four times this "
-        "share. None plans at every start.",
-    )
-    cost_floor: float = shared.cost_floor()
-    max_counts: int = setting(
-        MAX_COUNTS,
-        functools.partial(integer, low=0, high=MAX_COUNTS),
-        "A finite problem with fixed costs is kept as counts if S·A·(S + 1) is at most this. "
-        "Otherwise every step is kept, and a plan's time follows their number.",
-        static=True,
-    )
-    buffer_size: int = setting(
-        GROWING_CAPACITY,
-        integer,
-        "The steps for which there is room at first. `sweep` adds room as it is needed.",
-        static=True,
-    )
+    first_bound: float = setting(positive)
+    radius: float = setting(positive, static=True)
+    max_pairs: int = setting(integer, static=True)
+    patience: int = setting(integer)
+    epsilon_scale: Scalar = setting(optional(positive), default=None)
+    delta: float = setting(probability)
+    refresh: float | None = setting(optional(real))
+    cost_floor: float = setting(real)
+    max_counts: int = setting(functools.partial(integer, low=0, high=MAX_COUNTS), static=True)
+    buffer_size: int = setting(integer, static=True)
     name: str = static(default="horizon-free")
 
     skips_padding: ClassVar[bool] = True
@@ -376,9 +320,28 @@ def _is_new_start(space: Space, memory: _Memory, state: State) -> Array:
     return (_actions_at(space, state).features != memory.reuse.features).any()
 
 
-@takes(HorizonFree)
 def horizon_free(
-    *, c_min: float | None = None, num_episodes: int | None = None, **settings: Any
+    *,
+    c_min: float | None = None,
+    num_episodes: int | None = None,
+    cost_scale: float = 1.0,
+    bonus_scale: float = 1.0,
+    confidence: Confidence = "practical",
+    replan: Literal["episode", "doubling"] = "episode",
+    solver: Literal["gradient", "grid"] = "gradient",
+    search_steps: int = 20,
+    resolution: float = 0.125,
+    iota: float | None = None,
+    doubling_factor: float | None = None,
+    first_bound: float = 1.0,
+    radius: float = 3.0,
+    max_pairs: int = 32,
+    patience: int = 50,
+    delta: float = 0.05,
+    refresh: float | None = 0.04,
+    cost_floor: float = 0.0,
+    max_counts: int = MAX_COUNTS,
+    buffer_size: int = GROWING_CAPACITY,
 ) -> Agent:
     """The horizon-free algorithm (Chen, Jain and Luo 2022): regret Õ(√(d⁷ B*² K)), told no B*, T*.
 
@@ -393,8 +356,33 @@ def horizon_free(
     Args:
         c_min: The least cost, for the theoretical ι.
         num_episodes: K, for the theoretical ι.
+        cost_scale: The unit of cost: the largest cost.
+        bonus_scale: Multiplies ι.
+        confidence: "practical" is ι = 1.75 ln(directions), and a doubling factor of 2. "theory" is
+            of the theoretical order: ι = 2¹¹ d ln(48 d B t / (εδ)) with ε = c_min / (150 d³ K), and
+            a factor of 8d². It excludes nothing for over 10⁵ steps.
+        replan: "doubling" skips the update at the start of an episode.
+        solver: "gradient" runs Adam from several starts. "grid" tries a whole net, for d ≤ 3.
+        search_steps: Adam's steps from each start. Twice as many are taken before B doubles or a
+            plan counts as infeasible.
+        resolution: The net's spacing, as a share of max(B, 1).
+        iota: ι, in place of the formula.
+        doubling_factor: The growth of Φ(u) = 1 + Σ x φᵀu that counts as doubling.
+        first_bound: B at first, as a share of `cost_scale`. The set's width follows B, so lower it
+            where B* is far below the largest cost. It must still cover any noise in the costs.
+        radius: The set lies in the ball of radius `radius` · √d max(B, 1).
+        max_pairs: The most pairs that lend the set a direction Λ⁻¹φ(s, a).
+        patience: This many infeasible plans in a row end the run with `Status.INFEASIBLE`.
+        delta: δ, for the theoretical ι.
+        refresh: An episode's start keeps the last plan until the history has grown by this share,
+            since the same set would give the same point. Where every step is kept, it is four times
+            this share. None plans at every start.
+        cost_floor: As for `eb_ssp`.
+        max_counts: A finite problem with fixed costs is kept as counts if S·A·(S + 1) is at most
+            this. Otherwise every step is kept, and a plan's time follows their number.
+        buffer_size: The steps for which there is room at first. `sweep` adds room as it is needed.
     """
-    agent = HorizonFree.from_settings(settings)
+    agent = HorizonFree.from_settings(locals())
     if agent.confidence == "practical" or agent.iota is not None:
         return agent
     if not c_min or num_episodes is None:

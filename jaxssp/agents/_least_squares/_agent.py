@@ -7,9 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._arguments import positive, real
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import Scalar, pytree, static
-from jaxssp.agents import _shared_settings as shared
 from jaxssp.agents._base import (
     Agent,
     Transition,
@@ -18,46 +16,28 @@ from jaxssp.agents._base import (
     sometimes_random,
 )
 from jaxssp.agents._least_squares._plans import Plans
-from jaxssp.agents._settings import optional, setting, word
+from jaxssp.agents._settings import optional, setting
+from jaxssp.agents._storage import Storage
 from jaxssp.agents.blocks import LinearRule, Rule, least_index
-from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._spaces import Space, State
 
 MAX_BLOCK = 2048
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class RegressionSettings(shared.Storage):
+class RegressionSettings(Storage):
     """The settings that `lsvi_adaptive` passes on to `LeastSquares`."""
 
-    exploration: Literal["bonus", "thompson"] = word(
-        "bonus",
-        '"thompson" adds a draw of N(0, (2 m c₁ σ)² Λ⁻¹) to w, once a plan, in place of the '
-        "bonus's first term.",
-    )
-    bonus_scale: float = setting(1.0, real, "Multiplies both terms.")
-    noise_factor: float = setting(
-        0.7, real, "c₁. Below it, typical regret falls and more seeds lock on to a wrong action."
-    )
-    range_factor: float = setting(0.3, real, "c₂.")
-    regularizer: float = setting(
-        0.1,
-        positive,
-        "The first λ, as a multiple of the largest ‖φ‖² seen. By k = d² it has grown tenfold.",
-    )
-    replan_after: float | None = setting(
-        None, optional(positive), "By default d / 64, kept between 0.25 and 3.2."
-    )
-    merge_radius: float = setting(
-        0.1,
-        positive,
-        "A kept next state joins one whose features differ from its own by at most this share of "
-        "their norm.",
-    )
+    exploration: Literal["bonus", "thompson"] = setting(static=True)
+    bonus_scale: float = setting(real)
+    noise_factor: float = setting(real)
+    range_factor: float = setting(real)
+    regularizer: float = setting(positive)
+    replan_after: float | None = setting(optional(positive))
+    merge_radius: float = setting(positive)
 
 
 @pytree
-@usual_promotion
 class LeastSquares(Agent, RegressionSettings):
     """Plays the fixed point of a regression with a bonus that sizes itself. See `lsvi_adaptive`."""
 
@@ -67,7 +47,7 @@ class LeastSquares(Agent, RegressionSettings):
     skips_padding: ClassVar[bool] = True
 
     def init(self, space: Space) -> Plans:
-        if not isinstance(space.structure, OneHot):
+        if space.structure.kind != "one-hot":
             require_few_features(space, "lsvi-adaptive", MAX_BLOCK * (space.structure.blocks or 1))
         elif self.planner == "newton":
             raise ValueError('planner="newton" needs a table of features, and these are one-hot')
@@ -82,7 +62,7 @@ class LeastSquares(Agent, RegressionSettings):
     def act(self, space: Space, memory: Plans, key: Array, state: State) -> Array:
         mask = space.action_mask(state)
         greedy = least_index(memory.q_values(space, state), mask)
-        if self.planner == "newton" or isinstance(space.structure, OneHot):
+        if self.planner == "newton" or space.structure.kind == "one-hot":
             return greedy
         # Coarse features can make an endless loop look good, so a long episode gets random actions.
         return sometimes_random(key, memory.payments.escape_chance(space.dim), greedy, mask)
@@ -91,7 +71,7 @@ class LeastSquares(Agent, RegressionSettings):
         return greedy_policy(self, space, memory, states)
 
     def frozen_rule(self, space: Space, memory: Plans, bonus: bool) -> Rule:
-        if isinstance(space.structure, OneHot):
+        if space.structure.kind == "one-hot":
             return super().frozen_rule(space, memory, bonus)
         planned: Plans = self.planned(space, memory)
         terms = [-planned.bonus.surcharge, planned.bonus.linear, planned.bonus.quadratic]

@@ -22,7 +22,6 @@ from jaxssp.agents.blocks import (
     select,
     value_iteration,
 )
-from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
 BACKUPS = 40
@@ -74,7 +73,7 @@ class Plans:
     @classmethod
     def empty(cls, space: Space, data: Ridge) -> Self:
         zero = squared_norm = jnp.zeros(())
-        if isinstance(space.structure, OneHot):
+        if space.structure.kind == "one-hot":
             squared_norm = jnp.ones(())
         elif isinstance(space, FiniteSpace):
             squared_norm = _squared_norm(space.compact_table().T, space.mask)

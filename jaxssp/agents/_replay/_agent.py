@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, static
 from jaxssp.agents._base import (
     Agent,
@@ -18,14 +17,12 @@ from jaxssp.agents._base import (
 from jaxssp.agents._replay._history import GAP_SHARE, STRETCH, History
 from jaxssp.agents._replay._updates import SparseModel
 from jaxssp.agents.blocks import LinearRule, Rule, SparseRule, least_index, narrowed
-from jaxssp.envs._features._structures import Dense, OneHot
 from jaxssp.envs._spaces import Space, State
 
 MAX_DENSE = 2048
 
 
 @pytree
-@usual_promotion
 class Replay(Agent):
     """Replays a stretch of the stored steps after each new one. See `lsvi_adaptive`."""
 
@@ -35,7 +32,7 @@ class Replay(Agent):
     skips_padding: ClassVar[bool] = True
 
     def init(self, space: Space) -> History:
-        if isinstance(space.structure, Dense):
+        if space.structure.kind == "dense":
             raise ValueError('planner="replay" needs features of states, which each action copies')
         if space.structure.active is None:
             require_few_features(space, "lsvi-adaptive", MAX_DENSE * space.num_actions)
@@ -51,7 +48,7 @@ class Replay(Agent):
     def act(self, space: Space, memory: History, key: Array, state: State) -> Array:
         mask = space.action_mask(state)
         greedy = least_index(memory.preferences(space, state), mask)
-        if isinstance(space.structure, OneHot):
+        if space.structure.kind == "one-hot":
             return greedy
         return sometimes_random(key, memory.payments.escape_chance(space.dim), greedy, mask)
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._numerics import Sum, fold
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status
 from jaxssp._core._tree import pytree
 from jaxssp.agents._base import Transition
@@ -57,7 +56,6 @@ class Slots:
 
 
 @pytree
-@usual_promotion
 class Counts:
     """What each pair of a finite problem has cost, and where it has led."""
 
@@ -97,7 +95,6 @@ class Counts:
 
 
 @pytree
-@usual_promotion
 class Moves:
     """Estimated transitions. Whatever a pair's probabilities lack goes to the goal."""
 

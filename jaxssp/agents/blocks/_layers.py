@@ -18,7 +18,6 @@ SETTLED_ULPS = 4
 
 
 @pytree
-@usual_promotion
 class Layers:
     """One vector for each layer of a finite-horizon plan, from the last layer backwards."""
 

@@ -10,7 +10,6 @@ from jax import Array
 
 from jaxssp._core._linalg import cholesky_and_inverse
 from jaxssp._core._numerics import Sum, fold, matmul, normal, small_matmul
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import Scalar, pytree
 
 
@@ -25,7 +24,6 @@ def checked_weight(weight: Scalar) -> Scalar:
 
 
 @pytree
-@usual_promotion
 class Estimate:
     """A solved `Regression`: its weights, and the factor of Λ = LLᵀ.
 
@@ -63,7 +61,6 @@ class Estimate:
 
 
 @pytree
-@usual_promotion
 class Regression:
     """The sums of a weighted ridge regression. They are compensated, so float32 does not drift.
 

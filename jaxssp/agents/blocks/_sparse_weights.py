@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._numerics import fold, or_one
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import pytree, static
+from jaxssp.envs._features._base import squared_norm
 from jaxssp.envs._spaces import Space, State
 
 Row = Any
@@ -16,7 +16,6 @@ Row = Any
 
 
 @pytree
-@usual_promotion
 class SparseWeights:
     """Q(s, a) from the weights that are active in s, in the copy for a.
 
@@ -74,9 +73,7 @@ class SparseWeights:
         """A copy with `squared_norm` raised to the ‖φ‖² of one state's `row`, if `valid`."""
         if self.squared_norm is None:
             return self
-        indices, values = row
-        squared_norm = (values * ((indices == indices[:, None]) * values).sum(axis=1)).sum()
-        largest = jnp.maximum(self.squared_norm, jnp.where(valid, squared_norm, 0))
+        largest = jnp.maximum(self.squared_norm, jnp.where(valid, squared_norm(*row), 0))
         return dataclasses.replace(self, squared_norm=largest)
 
     def add(self, places: Array, changes: Array, valid: Any = True) -> "SparseWeights":

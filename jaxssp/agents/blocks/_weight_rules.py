@@ -6,11 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._numerics import fold
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents._rules import Rule
 from jaxssp.agents.blocks._sparse_weights import SparseWeights
-from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._spaces import Space, State
 
 
@@ -21,7 +19,6 @@ def narrowed(q_values: Array, mask: Array, gap_share: Scalar) -> Array:
 
 
 @pytree
-@usual_promotion
 class LinearRule(Rule):
     """Q = φᵀw − (b₀ + b₁ x + b₂ x²), where x = ‖L⁻¹φ‖."""
 
@@ -44,7 +41,7 @@ class LinearRule(Rule):
 
     def q_values(self, space: Any, state: State, mask: Array) -> Array:
         structure, weights = space.structure, jnp.asarray(self.weights)
-        if isinstance(structure, OneHot):
+        if structure.kind == "one-hot":
             q_values = weights.reshape(-1, space.num_actions)[state]
         else:
             q_values = structure.predict(weights, space.compact(state))
@@ -59,13 +56,12 @@ class LinearRule(Rule):
         if self.whiten is None:
             return None
         blocks = len(self.whiten) if jnp.ndim(self.whiten) == 3 else None
-        if blocks != space.structure.blocks or isinstance(space.structure, OneHot):
+        if blocks != space.structure.blocks or space.structure.kind == "one-hot":
             return f"features that {blocks} actions copy" if blocks else "features of pairs"
         return None
 
 
 @pytree
-@usual_promotion
 class SparseRule(Rule):
     """Q from weights on sparse features, computed as in `SparseWeights.predict`."""
 

@@ -22,7 +22,6 @@ MAX_SIZE = 2**20
 
 
 @pytree
-@usual_promotion
 class Features:
     """A map from a state to `size` numbers. Sparse ones stay sparse under every method but `dense`.
 
@@ -133,6 +132,11 @@ def spread(indices: Array, values: Array, size: int) -> Array:
     """[size] The vector with `values` at `indices`. An index outside it makes it NaN."""
     vector = jnp.zeros(size).at[indices].add(values)
     return jnp.where(((indices >= 0) & (indices < size)).all(), vector, jnp.nan)
+
+
+def squared_norm(indices: Array, values: Array) -> Array:
+    """[] ‖`spread`‖², in which the values of a repeated index are added before they are squared."""
+    return (values * ((indices == indices[:, None]) * values).sum(axis=1)).sum()
 
 
 @jax.jit(static_argnames="size")

@@ -15,6 +15,7 @@ The last two also give the indices of their active features, for agents that nee
 
 import abc
 import dataclasses
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -26,9 +27,12 @@ from jaxssp._core._numerics import fold, matmul
 
 @dataclasses.dataclass(frozen=True)
 class Structure(abc.ABC):
+    """How a space keeps its features. `kind` is "dense", "copies", "sparse" or "one-hot"."""
+
     num_actions: int
     dim: int
 
+    kind: ClassVar[str]
     is_binary = True  # Sparse features all have one value, so their indices say all.
 
     @abc.abstractmethod
@@ -79,6 +83,8 @@ class Factored(Structure):
 class Dense(Factored):
     """Any features."""
 
+    kind = "dense"
+
     @property
     def shape(self) -> tuple[int, int]:
         return self.dim, self.num_actions
@@ -109,6 +115,8 @@ class Copies(Factored):
 
     That saves a factor of A in Λ, and of A² in the next states and in most of the work.
     """
+
+    kind: ClassVar[str] = "copies"
 
     @property
     def size(self) -> int:
@@ -152,6 +160,8 @@ class Sparse(Copies):
     is_binary: bool = True
     is_reshifted: bool = False  # They are tilings that jaxssp 0.3 shifted otherwise.
 
+    kind = "sparse"
+
     @property
     def active(self) -> int:
         return self.count
@@ -160,6 +170,8 @@ class Sparse(Copies):
 @built_in
 class OneHot(Structure):
     """Feature s·A + a is 1 for the pair (s, a) alone. Λ is diagonal, and its sums are counts."""
+
+    kind = "one-hot"
 
     @property
     def active(self) -> int:

@@ -13,13 +13,13 @@ from jaxssp.envs._features._base import MAX_SIZE
 from jaxssp.envs._features._tilings import shifts_of
 from jaxssp.envs._spaces import ActiveFeatures, StateFeatures
 
-Table = np.ndarray | ActiveFeatures
+FeatureTable = np.ndarray | ActiveFeatures
 """[S, A, d]; or for each action to copy, [S, k] or the indices of its active features."""
 
 _MOST_ACTIVE = 0.5  # The share of a state's features, up to which they count as sparse.
 
 
-def checked_table(features: Any, shape: tuple[int, ...]) -> Table:
+def checked_table(features: Any, shape: tuple[int, ...]) -> FeatureTable:
     """A caller's features in float64, or as indices if they are sparse. `shape` is S and A."""
     if isinstance(features, ActiveFeatures):
         return features
@@ -72,7 +72,7 @@ def _as_active(features: Any) -> ActiveFeatures | None:
     return ActiveFeatures(indices, rows.data[0], integer("k", size, high=MAX_SIZE))
 
 
-def on_device(features: Table | None) -> Any:
+def on_device(features: FeatureTable | None) -> Any:
     """A checked table, as a `FiniteSpace` keeps it."""
     if features is None:
         return None
@@ -83,7 +83,7 @@ def on_device(features: Table | None) -> Any:
     return StateFeatures(values) if values.ndim == 2 else values
 
 
-def written_out(features: Table, actions: int) -> np.ndarray:
+def written_out(features: FeatureTable, actions: int) -> np.ndarray:
     """[S, A, d], from a checked table."""
     if isinstance(features, ActiveFeatures):
         active = features

@@ -44,7 +44,6 @@ class _Ending:
 
 
 @pytree
-@usual_promotion
 class GymnaxEnv(Env):
     """A gymnax environment as a problem, built by `from_gymnax`."""
 

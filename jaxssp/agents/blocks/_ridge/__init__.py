@@ -14,7 +14,6 @@ from jaxssp.agents.blocks._ridge.buffered import BufferedRidge
 from jaxssp.agents.blocks._ridge.dense import DenseRidge
 from jaxssp.agents.blocks._ridge.diagonal import DiagonalRidge
 from jaxssp.agents.blocks._ridge.merged import MergedRidge
-from jaxssp.envs._features._structures import OneHot
 from jaxssp.envs._spaces import FiniteSpace, Space
 
 __all__ = ["Backup", "Fit", "Ridge", "ridge"]
@@ -36,12 +35,13 @@ def ridge(
         space: With one-hot features, the sums are counts. With at most `buffer_size` states, they
             are a table over the next states. Otherwise they keep the next states that are seen.
         slots: With one-hot features, the next states counted for each pair. By default, enough.
-        buffer_size: The next states for which a buffer starts with room.
+        buffer_size: The next states for which a buffer starts with room. `sweep` adds more.
         merge_radius: If given, a next state that would go into the buffer joins a stored one, its
-            anchor, whose features differ from its own by at most this share of their norm.
+            anchor, whose features differ from its own by at most this share of their norm, such as
+            0.1. That bounds a plan's cost, and biases its targets.
         max_anchors: The most anchors. Once half are taken, the radius widens as the room shrinks.
     """
-    if isinstance(space, FiniteSpace) and isinstance(space.structure, OneHot):
+    if isinstance(space, FiniteSpace) and space.structure.kind == "one-hot":
         return DiagonalRidge.empty(space, slots)
     if space.structure.active is not None:
         require_few_features(space, "this agent", _MAX_SPARSE_BLOCK * space.num_actions)

@@ -192,7 +192,6 @@ def with_cost(
 
 
 @pytree
-@usual_promotion
 class WeightFit(Fit):
     """A fit whose parameters are the weights w themselves."""
 

@@ -11,7 +11,6 @@ from jax import Array
 from jaxssp._core import _pages
 from jaxssp._core._numerics import Sum, matmul
 from jaxssp._core._pages import PAGE
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents._base import Transition
@@ -33,7 +32,6 @@ T = TypeVar("T")
 
 
 @pytree
-@usual_promotion
 class BufferedFit(WeightFit):
     gain: Array  # [d] Λ⁻¹ Σ ω φ over the steps that did not end at the goal.
 
@@ -55,7 +53,6 @@ class Steps:
 
 
 @pytree
-@usual_promotion
 class BufferedRidge(Ridge):
     regression: Regression  # Of the costs.
     next_state_sums: Sum  # [d] Σ ω φ over the buffer.

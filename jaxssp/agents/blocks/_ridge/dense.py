@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._numerics import Sum, fold, matmul, repeated_product
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents._base import Transition
 from jaxssp.agents.blocks._regression import Regression
@@ -24,7 +23,6 @@ from jaxssp.envs._spaces import FiniteSpace, State
 
 
 @pytree
-@usual_promotion
 class DenseFit(WeightFit):
     """w(V) = w(0) + gain V."""
 
@@ -39,7 +37,6 @@ class DenseFit(WeightFit):
 
 
 @pytree
-@usual_promotion
 class DenseRidge(Ridge):
     regression: Regression  # Of the costs.
     arrivals: Sum  # [S, d] Σ ω φ over the steps that led to each state.

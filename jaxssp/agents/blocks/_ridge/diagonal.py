@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxssp._core._numerics import Sum
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents._base import Transition
 from jaxssp.agents.blocks._counts import Moves, Slots
@@ -17,7 +16,6 @@ from jaxssp.envs._spaces import FiniteSpace, State
 
 
 @pytree
-@usual_promotion
 class DiagonalFit(Fit):
     """Its parameters are V itself, which is A times smaller than w."""
 
@@ -57,7 +55,6 @@ class DiagonalFit(Fit):
 
 
 @pytree
-@usual_promotion
 class DiagonalRidge(Ridge):
     """As `Counts`, but each step counts for its weight."""
 

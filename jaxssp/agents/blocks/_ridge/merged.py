@@ -16,7 +16,6 @@ from jax import Array, lax
 from jaxssp._core._loops import once
 from jaxssp._core._numerics import Sum, fold, matmul
 from jaxssp._core._pages import entry, written
-from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import Scalar, pytree, select, static
 from jaxssp.agents._base import Transition
 from jaxssp.agents.blocks._ridge.base import with_cost
@@ -46,7 +45,6 @@ class _Nearest:
 
 
 @pytree
-@usual_promotion
 class MergedRidge(BufferedRidge):
     """A buffer of anchors. `steps.taken` holds Σ ω φ over the steps that each one stands for."""
 
