@@ -1,21 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
-EXTRAS ?= dev
 BIN := $(VENV)/bin
 KERNEL := jaxssp/_fused/kernel
 
 .PHONY: demo test test-all lint sanitize cuda benchmark reproduce notebooks docs
 
-demo: $(VENV)/.installed
+demo: $(VENV)/.test
 	$(BIN)/jaxssp run --env random-linear --agent lsvi-ucb --seeds 1024 --episodes 1000 --out out/demo
 
-test: $(VENV)/.installed
+test: $(VENV)/.test
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow" $(ARGS)
 
-test-all: $(VENV)/.installed
+test-all: $(VENV)/.test
 	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
 
-lint: $(VENV)/.installed
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -29,32 +28,33 @@ lint: $(VENV)/.installed
 	done
 
 # The kernel's tests under GCC's address and undefined-behaviour sanitizers. Python leaks by design.
-sanitize: $(VENV)/.installed
+sanitize: $(VENV)/.test
 	CXX="g++ -g -fsanitize=address,undefined -fno-sanitize-recover=all" ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	$(BIN)/pytest -q -n 2 --capture=sys tests/fused/test_fused.py -k "not float32"
 
 # NVIDIA's packages take several GB, so they get an environment of their own.
 cuda:
-	$(MAKE) $(VENV)-cuda/.installed VENV=$(VENV)-cuda EXTRAS=cuda13
+	$(MAKE) $(VENV)-cuda/.cuda13 VENV=$(VENV)-cuda
 	$(VENV)-cuda/bin/python scripts/check_cuda.py
 
-benchmark: $(VENV)/.installed
+benchmark: $(VENV)/.test
 	$(BIN)/python scripts/benchmark.py $(ARGS)
 	$(if $(ARGS),,$(BIN)/python scripts/benchmark_solver.py)
 
-reproduce: $(VENV)/.installed
+reproduce: $(VENV)/.test
 	$(BIN)/python scripts/reproduce.py $(ARGS)
 
-notebooks: $(VENV)/.installed
+notebooks: $(VENV)/.dev
 	$(BIN)/jupyter execute $(ARGS) notebooks/*.ipynb
 	$(BIN)/python scripts/strip_timestamps.py notebooks/*.ipynb
 
-docs: $(VENV)/.installed
+docs: $(VENV)/.dev
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site . build/site
 	@echo "open build/site/docs/site/index.html"
 
-$(VENV)/.installed: pyproject.toml
+# Each target installs only the extra that it needs. Python compiles a module when it is first used.
+$(VENV)/.test $(VENV)/.dev $(VENV)/.cuda13: $(VENV)/.%: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*]'
 	touch $@

@@ -83,6 +83,7 @@ def test_the_usual_features_are_not_warned_of(name, features):
 
 
 @pytest.mark.filterwarnings("ignore:.*seeds failed")
+@pytest.mark.slow
 def test_a_stall_is_warned_of_once_and_long_before_the_step_limit():
     with pytest.warns(UserWarning) as said:
         sweep(waiting(), 4, 10, agents.sarsa(), tile_width=2, max_steps=10 * _stalls.LEAST_STEPS)

@@ -71,6 +71,7 @@ def test_a_policy_acts_by_name_on_sorted_rows(table, saved, name):
 
 
 @pytest.mark.parametrize("features", ["one-hot", "of states", "of pairs"])
+@slow
 def test_q_values_follow_their_names_in_any_order(table, features):
     rng = random.Random(features)
     rows = [f"s{s},{a},s{s + 1},1,1" for s in range(5) for a in "abc"]
@@ -188,6 +189,7 @@ def tiles(*arguments, **options):
         (lambda: lambda x: x, lambda: lambda x: x[::-1]),
     ],
 )
+@slow
 def test_other_features_of_the_same_size_are_refused(own, other, tmp_path):
     puddles = envs.puddle_world()
     untrained(envs.with_features(puddles, own())).save(tmp_path / "policy.npz")
@@ -256,6 +258,7 @@ def test_the_layout_of_the_weights_counts():
         jaxssp.Driver(policy, space(3, 64))
 
 
+@slow
 def test_the_same_features_are_recognised_in_another_program_and_precision():
     policy, point = untrained(envs.puddle_world(side=4)), np.array([0.3, 0.4])
     expected = policy.q_values(envs.puddle_world(side=4).space, None, point)

@@ -70,13 +70,8 @@ def test_each_agent_has_a_revision_that_is_pinned():
     assert set(REVISIONS.items()) == {(name, revision) for name, revision, _ in PINS}
 
 
-@pytest.mark.parametrize(
-    "pin",
-    [
-        pytest.param(pin, id=str(pin), marks=[] if pin[2] == "table" else pytest.mark.slow)
-        for pin in PINS
-    ],
-)
+@pytest.mark.parametrize("pin", PINS, ids=str)
+@pytest.mark.slow
 def test_a_revisions_results_never_change(x64, pin):
     name, revision, problem = pin
     found, settings = figures(name, problem)

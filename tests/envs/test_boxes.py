@@ -100,12 +100,17 @@ def cuts(code, axis, tilings):
     return (active != active[0]).argmax(axis=0)
 
 
+@jax.jit
+def vectors(features, points):
+    return jax.vmap(features)(points)
+
+
 @pytest.mark.parametrize("tilings", range(1, 13))
 @pytest.mark.parametrize("kind", ["tile_features", "tile_coding"])
 def test_every_axis_has_every_shift(kind, tilings):
     def code(points):
         if kind == "tile_features":
-            return jax.vmap(envs.tile_features([0] * 4, [1] * 4, 2, tilings=tilings))(points)
+            return vectors(envs.tile_features([0] * 4, [1] * 4, 2, tilings=tilings), points)
         return envs.tile_coding(np.vstack([points, np.zeros(4), np.ones(4)]), 2, tilings)[:-2]
 
     found = np.array([cuts(code, axis, tilings) for axis in range(4)])

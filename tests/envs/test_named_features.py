@@ -101,6 +101,7 @@ def test_gymnax_takes_other_features_and_its_advice_works():
 
 
 @pytest.mark.parametrize("is_bound", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_stack_of_continuous_problems_runs_as_each_does_alone(is_bound):
     def priced(price):
         return Partial(lambda price, x, a: price, price) if is_bound else lambda x, a: price

@@ -118,6 +118,7 @@ def test_corridors_with_free_loops_match_a_linear_program(wide, size, monkeypatc
         np.testing.assert_allclose(found, expected, rtol=1e-7 if wide else 1e-4, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_small_gain_repeated_in_place_is_right_or_nan():
     assert np.isnan(optimal([[[0, 1], [1 - 1e-6, 1e-6]]], [[1, 9e-7]]))
     assert optimal([[[0, 1], [1 - 1e-4, 1e-4]]], [[1, 9.99e-5]]) == pytest.approx(0.999, rel=1e-6)
@@ -136,6 +137,7 @@ def test_a_gain_too_small_to_see_gives_nan(size, monkeypatch):
     np.testing.assert_allclose(found, [0.9, np.nan, np.nan, 2 / 9, np.nan], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_negative_costs_are_solved_unless_a_loop_earns():
     expected = linear_program(MOVES, COSTS - 0.6)
     np.testing.assert_allclose(padded(MOVES, COSTS - 0.6), expected, rtol=1e-5)

@@ -152,6 +152,7 @@ def test_the_engines_agree_on_a_cost_for_each_transition(x64):
         assert set(np.unique(agreed(env, agent).trajectory.cost)) == {0, 1, 2, 3}
 
 
+@pytest.mark.slow
 def test_the_engines_agree_where_newton_steps_fail(x64):
     fallbacks = plans = 0
     for seed in range(8):
