@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNEL := jaxssp/_fused/kernel
 
+# The environments are installed without bytecode, so Python must be free to keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-all lint sanitize cuda benchmark reproduce notebooks docs
 
 demo: $(VENV)/.test
@@ -53,7 +56,7 @@ docs: $(VENV)/.dev
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site . build/site
 	@echo "open build/site/docs/site/index.html"
 
-# Each target installs only the extra that it needs. Python compiles a module when it is first used.
+# Each target installs only the extra that it needs.
 $(VENV)/.test $(VENV)/.dev $(VENV)/.cuda13: $(VENV)/.%: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*]'

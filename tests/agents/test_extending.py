@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Callable
 
 import jax
@@ -226,8 +227,9 @@ def test_a_perturbed_fit_has_the_posteriors_covariance(env, form):
 @pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - {"uniform", "optimal", "lsvi-ucb-gap"}))
 def test_a_constructor_lists_and_documents_each_option_and_takes_no_other(name):
     constructor = BUILT_IN[name]
-    for option in inspect.signature(constructor).parameters:
-        assert f"\n    {option}: " in inspect.getdoc(constructor)
+    entries = re.findall(r"^    (\w[\w, ]*): ", inspect.getdoc(constructor), re.M)
+    documented = {option for entry in entries for option in entry.split(", ")}
+    assert documented == inspect.signature(constructor).parameters.keys()
     required = dict.fromkeys(
         {"b_star", "bases", "costs"} & {*inspect.signature(constructor).parameters}, 1.0
     )
