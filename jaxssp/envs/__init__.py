@@ -11,7 +11,7 @@ from jaxssp.envs._families._navigation import navigation
 from jaxssp.envs._families._pendulum import pendulum
 from jaxssp.envs._families._puddle_world import puddle_world
 from jaxssp.envs._families._racetrack import racetrack
-from jaxssp.envs._families._tabular import chain, random_mdp
+from jaxssp.envs._families._tabular import chain, deep_sea, lottery, random_mdp
 from jaxssp.envs._features._assumptions import Assumptions, check_assumptions
 from jaxssp.envs._features._attaching import make_space, with_features
 from jaxssp.envs._features._base import Features, sparse_features
@@ -46,6 +46,7 @@ __all__ = [
     "aggregation",
     "chain",
     "check_assumptions",
+    "deep_sea",
     "detour",
     "fourier_features",
     "from_arrays",
@@ -58,6 +59,7 @@ __all__ = [
     "gridworld",
     "hidden_chain",
     "load",
+    "lottery",
     "lower_bound",
     "make",
     "make_space",

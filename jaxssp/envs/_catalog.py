@@ -18,7 +18,7 @@ from jaxssp.envs._families._navigation import navigation
 from jaxssp.envs._families._pendulum import pendulum
 from jaxssp.envs._families._puddle_world import puddle_world
 from jaxssp.envs._families._racetrack import racetrack
-from jaxssp.envs._families._tabular import chain, random_mdp
+from jaxssp.envs._families._tabular import chain, deep_sea, lottery, random_mdp
 from jaxssp.envs._features._attaching import with_features
 from jaxssp.envs._features._named import SIZES
 from jaxssp.envs._noise import with_cost_noise
@@ -39,6 +39,8 @@ BUILT_IN: dict[str, Callable[..., Env]] = {
     "grid-3x4": grid_3x4,
     "random-mdp": random_mdp,
     "chain": chain,
+    "deep-sea": deep_sea,
+    "lottery": lottery,
     "racetrack": racetrack,
 }
 

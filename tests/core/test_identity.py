@@ -201,6 +201,8 @@ def test_each_argument_of_a_built_in_problem_is_in_its_identity(name):
         changes = [{"side": 2}]  # Larger ones take seconds to solve.
     if name == "mountain-car":  # Its default features have no tilings.
         changes[-1]["features"] = "tiles"
+    if name == "lottery":  # By default there is no way to walk.
+        changes[-1]["distance"] = changes[2]["distance"]
     changes += [{"cost_noise": noise} for noise in ("uniform", "exponential")]
     assert_told_apart(lambda **options: stored(envs.make(name, **options)), changes)
 
