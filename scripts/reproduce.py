@@ -16,9 +16,11 @@ from studies import (
     constants,
     control,
     depth,
+    exploring,
     frozen,
     horizon,
     logarithmic,
+    logs,
     mixtures,
     optimism,
     published,
@@ -30,6 +32,7 @@ from studies.tools import Budget, as_markdown
 
 STUDIES = {  # The longest come first, so that the processes end together.
     "held-out": control.held_out,
+    "exploring": exploring.study,
     "horizon": horizon.study,
     "optimism": optimism.study,
     "square-root": square_root.study,
@@ -37,6 +40,7 @@ STUDIES = {  # The longest come first, so that the processes end together.
     "causes": causes.study,
     "frozen": frozen.study,
     "adaptive": adaptive.study,
+    "logs": logs.study,
     "depth": depth.study,
     "sizes": sizes.study,
     "constants": constants.study,

@@ -1,4 +1,4 @@
-"""The runs whose results are in `stored/version-2-states`. It uses the released interface alone."""
+"""The runs whose results are in `stored/version-*-states`. It uses the released interface alone."""
 
 import dataclasses
 
@@ -92,6 +92,11 @@ RUNS = {
     "adaptive-merged": (line, lambda: agents.lsvi_adaptive(**ADAPTIVE), "jax"),
     "adaptive-tiles": (tiled_line, lambda: agents.lsvi_adaptive(**ADAPTIVE), "jax"),
     "adaptive-tile-coding": (tiled_chain, agents.lsvi_adaptive, "jax"),
+}
+SECOND_ADAPTIVE = {  # Those in `stored/version-3-states`.
+    "sparse": (tiled_line, lambda: agents.lsvi_adaptive(buffer_size=64)),
+    "dense": (line, lambda: agents.lsvi_adaptive(planner="replay", buffer_size=64)),
+    "least-squares": (copies, agents.lsvi_adaptive),
 }
 
 

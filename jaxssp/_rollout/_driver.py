@@ -19,7 +19,7 @@ from jaxssp._core._tree import in_default_float, num_bytes, pytree, take
 from jaxssp._rollout._driver_columns import length_of
 from jaxssp._rollout._driver_steps import StepReader
 from jaxssp._rollout._loop import Stream, stream_key, streams_of
-from jaxssp.agents._base import Agent, Memory, Transition, listed
+from jaxssp.agents._base import Agent, Frozen, Memory, Transition, listed
 from jaxssp.envs._base import Env
 from jaxssp.envs._spaces import Space, State
 
@@ -187,6 +187,10 @@ class Driver:
         codes = tuple(self._code_of(each, self._current, state) for each in (_plan, _act))
         with tracing_as(codes if any(codes) else None):
             return np.array(setup.agent.policy(setup.space, memory, states))
+
+    def frozen(self) -> Frozen:
+        """The policy to keep, from every step so far: see `Agent.frozen`."""
+        return self._setup.agent.frozen(self._setup.space, self._latest_memory())
 
     def _call(self, function: Callable[..., Any], states: State, *arguments: Any) -> Any:
         """`function(setup, *arguments)`, on a batch of `states`.

@@ -117,7 +117,7 @@ def _of_unused(agent: Agent, space: Space) -> str | None:
         return None
     return (
         f"lsvi-adaptive learns these features by replay, which ignores {', '.join(changed)}: "
-        "for a regression with a bonus, pass planner='backups'"
+        "for least squares, pass planner='backups'"
     )
 
 

@@ -123,9 +123,9 @@ class Agent(AgentOrLearner, abc.ABC):
         Args:
             space: The space of the problem on which the memory was learned.
             memory: Such as `result.take(0).agent_state`.
-            bonus: By default the plan has `bonus_scale=0`, if the agent has that setting. True
-                keeps the bonus, and so gives what `policy` does. Such a policy takes more bytes,
-                and goes on seeking the actions that the agent knew little of.
+            bonus: By default the plan has `bonus_scale=0`, if the agent has that setting, and
+                lsvi-adaptive avoids the actions that it knows little of. True keeps the bonus,
+                and so gives what `policy` does. Such a policy goes on seeking those actions.
         """
         if not isinstance(space, Space):
             raise TypeError(f"frozen needs a problem's .space, not {type(space).__name__}")

@@ -38,7 +38,7 @@ class LsviAdaptive(Agent, RegressionSettings):
             if has_many_copies and self.exploration == "bonus":
                 planner = "replay"
         if planner == "replay":
-            return Replay(self.buffer_size)
+            return Replay(self.bonus_scale, self.buffer_size)
         names = (field.name for field in dataclasses.fields(RegressionSettings))
         return LeastSquares(planner=planner, **{name: getattr(self, name) for name in names})
 
@@ -100,18 +100,19 @@ def lsvi_adaptive(
 
     B is the largest value planned, and σ is the residuals' size. Both come from the last plan. It
     plans again, also inside an episode, once Σ x² since the plan passes `replan_after`. On many
-    features of states it has no bonus, and replays 16 stored steps after each new one instead.
+    features of states it replays 16 stored steps after each new one instead, and its bonus comes
+    from the tries, the costs and the errors of each action.
     A result's `settings["method"]` says which ran: "least-squares" or "replay".
     Neither the unit of cost nor the scale of the features changes its choices.
 
     Args:
         planner: "auto" is "replay" where each action copies the features of a state and d > 64,
             "newton" for features of pairs with d ≤ 32, and "backups" for all others. Replay keeps
-            up to `buffer_size` steps, and uses no other setting.
+            up to `buffer_size` steps, and of the other settings uses only `bonus_scale`.
         slots, buffer_size, merge_radius, max_anchors: As for `blocks.ridge`.
         exploration: "thompson" adds a draw of N(0, (2 m c₁ σ)² Λ⁻¹) to w, once a plan, in place of
             the bonus's first term.
-        bonus_scale: Multiplies both terms.
+        bonus_scale: Multiplies the whole bonus.
         noise_factor: c₁. Below it, typical regret falls and more seeds lock on to a wrong action.
         range_factor: c₂.
         regularizer: The first λ, as a multiple of the largest ‖φ‖² seen. By k = d² it has grown

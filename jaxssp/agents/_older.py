@@ -63,6 +63,14 @@ _CHANGES: list[tuple[str, str, Conversion]] = [
     (r"\.history\.slots\.overflowed", ".history.counts", lambda n, _: (n < 0).any((-2, -1))),
 ]
 _BY_PAIR = re.compile(r"\.(history\.costs\.\w+|planned_visits)$")
+_NEW_IN_THIRD_ADAPTIVE = (
+    ".payments.foreign_steps",
+    ".information.",
+    ".model.tallies",
+    ".model.grams.",
+    ".model.inverse",
+)
+_MANY = 2.0**60
 
 
 @usual_promotion
@@ -98,7 +106,8 @@ def _from_first_adaptive(arrays: dict[str, Any], wanted: dict[str, Any]) -> dict
     old = {k.removeprefix(root): jnp.asarray(v) for k, v in arrays.items() if k.startswith(root)}
     blanks = {k.removeprefix(root): v for k, v in wanted.items() if k.startswith(root)}
     if ".history.features" in blanks:
-        new = blanks | _replay_weights(old, blanks)
+        new = {k: v for k, v in blanks.items() if not k.startswith(_NEW_IN_THIRD_ADAPTIVE)}
+        new |= _replay_weights(old, blanks)
     else:
         new = {k.replace(".payments.by_next_state", ".by_next_state"): v for k, v in old.items()}
         arrivals = old[marker][..., 0].astype(jnp.int32).sum(axis=-1, dtype=jnp.int32)
@@ -106,6 +115,26 @@ def _from_first_adaptive(arrays: dict[str, Any], wanted: dict[str, Any]) -> dict
         new[".payments.episode_steps"] = blanks[".payments.episode_steps"]
     others = {path: array for path, array in arrays.items() if not path.startswith(root)}
     return others | {root + path: array for path, array in new.items()}
+
+
+def _from_second_adaptive(arrays: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """`arrays`, with what revision 2 of lsvi-adaptive did not keep.
+
+    Its steps count as its own. Its replay had no bonus, so every action counts as well known.
+    """
+    marker = ".payments.foreign_steps"
+    root = next((path.removesuffix(marker) for path in wanted if path.endswith(marker)), None)
+    if root is None or root + marker in arrays or f"{root}.payments.steps" not in arrays:
+        return arrays
+    blanks = {k.removeprefix(root): v for k, v in wanted.items() if k.startswith(root)}
+    new = {k: v for k, v in blanks.items() if k.startswith(_NEW_IN_THIRD_ADAPTIVE)}
+    if ".model.inverse" in new:
+        identity = new[".model.inverse"]
+        new |= {".model.grams.value": identity * _MANY, ".model.inverse": identity / _MANY}
+    elif ".model.tallies" in new:
+        new[".model.tallies"] = new[".model.tallies"].at[:, 0].set(_MANY)
+    kept = {path: array for path, array in arrays.items() if path != f"{root}.model.gram"}
+    return kept | {root + path: array for path, array in new.items()}
 
 
 def _replay_weights(old: dict[str, Array], blanks: dict[str, Any]) -> dict[str, Array]:
@@ -135,6 +164,7 @@ def opened(stored: Any, like: T, space: Space) -> T:
     if is_old(stored):
         check_features_as_stored(space, "state")
     arrays = _from_first_adaptive(by_path(stored), by_path(like))
+    arrays = _from_second_adaptive(arrays, by_path(like))
     try:
         return restored(Stored(upgraded(arrays, like)), like)
     except ValueError as error:

@@ -1,5 +1,6 @@
 """Running totals of costs and episodes, from which `lsvi-adaptive` takes its scale of cost."""
 
+import dataclasses
 from typing import Self
 
 import jax.numpy as jnp
@@ -17,13 +18,14 @@ class Payments:
     steps: Array  # [] int32
     episodes: Array  # [] int32: the episodes that have ended.
     episode_steps: Array  # [] int32: the steps of the unfinished episode.
+    foreign_steps: Array  # [] int32: steps whose action the agent would not have chosen.
     least: Array  # [] The least cost paid.
     largest: Array  # [] The largest.
 
     @classmethod
     def empty(cls) -> Self:
         zero = jnp.int32(0)
-        return cls(Sum.zeros(2), zero, zero, zero, jnp.array(jnp.inf, float), jnp.zeros(()))
+        return cls(Sum.zeros(2), zero, zero, zero, zero, jnp.array(jnp.inf, float), jnp.zeros(()))
 
     def add(self, step: Transition) -> "Payments":
         after = Payments(
@@ -31,10 +33,19 @@ class Payments:
             steps=self.steps + 1,
             episodes=self.episodes + step.at_goal,
             episode_steps=jnp.where(step.at_goal, 0, self.episode_steps + 1),
+            foreign_steps=self.foreign_steps,
             least=jnp.minimum(self.least, step.cost),
             largest=jnp.maximum(self.largest, step.cost),
         )
         return select(step.valid, after, self)
+
+    def noting(self, is_foreign: Array) -> "Payments":
+        return dataclasses.replace(self, foreign_steps=self.foreign_steps + is_foreign)
+
+    @property
+    def is_from_log(self) -> Array:
+        """Whether others chose so many of the actions that the agent's own choices are untested."""
+        return self.foreign_steps > self.steps // 3
 
     @property
     def total(self) -> Array:
@@ -51,6 +62,16 @@ class Payments:
         return self.total / (self.episodes + 1)
 
     @property
+    def per_step(self) -> Array:
+        return self.total / self.time
+
+    @property
+    def lumpiness(self) -> Array:
+        """ρ: 1 / T if all T steps of an episode cost the same, and 1 if one step costs all."""
+        total = or_one(self.total)
+        return jnp.minimum((self.episodes + 1) * (self.overall.value[1] / total) / total, 1)
+
+    @property
     def unit(self) -> Array:
         """The unit of cost: the largest cost paid, or 1 while all have been 0.
 
@@ -58,6 +79,11 @@ class Payments:
         then avoided stops setting the scale.
         """
         return or_one(jnp.minimum(self.largest, self.per_episode))
+
+    @property
+    def typical_episode(self) -> Array:
+        """The mean cost of an episode, or 1 while nothing has been paid."""
+        return or_one(self.per_episode)
 
     @property
     def least_step(self) -> Array:

@@ -8,10 +8,11 @@ from typing import Any
 from jaxssp._core._archive import NewerFormat, read_arrays, user_path
 from jaxssp.agents._base import Agent, Frozen
 from jaxssp.agents._origin import Origin
+from jaxssp.agents._replay._rule import ReplayRule
 from jaxssp.agents._rules import FORMAT_VERSION, MemoryRule
 from jaxssp.agents.blocks import LinearRule, Rule, SparseRule, TableRule
 
-_RULES: list[type[Rule]] = [TableRule, LinearRule, SparseRule, MemoryRule]
+_RULES: list[type[Rule]] = [TableRule, LinearRule, SparseRule, ReplayRule, MemoryRule]
 
 
 def policy_of(header: dict[str, Any], arrays: dict[str, Any]) -> Frozen:

@@ -1,4 +1,4 @@
-"""States that release 0.2.0 stored act as they did there, and go on."""
+"""States that earlier releases stored act as they did there, and go on."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from older_states import RUNS, some_states
+from older_states import RUNS, SECOND_ADAPTIVE, some_states
 
 import jaxssp
 from jaxssp.agents._catalog import revision_of
@@ -49,3 +49,20 @@ def test_a_stored_state_gives_its_policy_and_goes_on(name):
     np.testing.assert_array_equal(longer.cost[:, :2], result.cost)
     assert policy.tolist() == FACTS[name]["policy"]
     np.testing.assert_allclose(longer.cost[:, -1], FACTS[name]["longer"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", SECOND_ADAPTIVE)
+@pytest.mark.slow
+def test_a_state_from_before_replay_had_a_bonus_acts_as_it_did(name):
+    folder = STORED.with_name("version-3-states")
+    facts = json.loads((folder / "facts.json").read_text("utf-8"))[name]
+    env, agent = (make() for make in SECOND_ADAPTIVE[name])
+    memory, states = (
+        jaxssp.load_result(folder / f"{name}.npz").take(0).agent_state,
+        some_states(env),
+    )
+    q_values = jax.vmap(agent.q_values, (None, None, 0))(env.space, memory, states)
+    np.testing.assert_allclose(q_values, facts["q_values"], atol=2e-5)
+    assert agent.policy(env.space, memory, states).tolist() == facts["policy"]
+    frozen = agent.frozen(env.space, memory)
+    assert frozen.policy(env.space, None, states).tolist() == facts["frozen"]

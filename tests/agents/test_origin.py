@@ -302,6 +302,12 @@ def test_work_stored_on_other_default_sizes_or_a_flat_box_says_so():
             agent.q_values(envs.make_space(2, state=low, features=tiles), own, low)
 
 
+def test_a_stored_policy_of_replay_takes_the_cheaper_action():
+    policy = agents.load_policy(STORED / "policies-2" / "replay.npz")
+    q_values = policy.q_values(cube().space, None, jnp.zeros(3))
+    assert policy.rule.kind == "replay" and 2.5 < q_values[0] < min(3.5, q_values[1])
+
+
 def test_stored_policies_of_version_2_know_their_problems(table):
     policy = agents.load_policy(STORED / "policies-2" / "names.npz")
     assert jaxssp.evaluate(table(sorted(ROWS)), policy).tolist() == [2, 1, 0]

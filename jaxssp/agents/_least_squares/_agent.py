@@ -3,6 +3,7 @@
 import dataclasses
 from typing import ClassVar, Literal
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,13 +13,14 @@ from jaxssp.agents._base import (
     Agent,
     Transition,
     greedy_policy,
+    listed,
     require_few_features,
     sometimes_random,
 )
 from jaxssp.agents._least_squares._plans import Plans
 from jaxssp.agents._settings import optional, setting
 from jaxssp.agents._storage import Storage
-from jaxssp.agents.blocks import LinearRule, Rule, least_index
+from jaxssp.agents.blocks import LinearRule, Rule, TableRule, least_index, select
 from jaxssp.envs._spaces import Space, State
 
 MAX_BLOCK = 2048
@@ -71,11 +73,19 @@ class LeastSquares(Agent, RegressionSettings):
         return greedy_policy(self, space, memory, states)
 
     def frozen_rule(self, space: Space, memory: Plans, bonus: bool) -> Rule:
-        if space.structure.kind == "one-hot":
-            return super().frozen_rule(space, memory, bonus)
-        planned: Plans = self.planned(space, memory)
-        terms = [-planned.bonus.surcharge, planned.bonus.linear, planned.bonus.quadratic]
-        return LinearRule.of_fit(planned.fit, planned.parameters, terms if bonus else None)
+        plan: Plans = self.planned(space, memory)
+        is_table = space.structure.kind == "one-hot"
+        if not bonus:
+            # On rough features a new kind of plan has new false loops, which no play has mended.
+            is_cautious = memory.payments.is_from_log | is_table
+            plan = select(is_cautious, memory.cautious_plan(space, self.planner), plan)
+        if is_table:
+            states = listed(space, None)
+            q_values = jax.vmap(lambda state: self.q_values(space, plan, state))(states)
+            choices = jax.vmap(least_index)(q_values, jax.vmap(space.action_mask)(states))
+            return TableRule(choices, q_values)
+        terms = [-plan.bonus.surcharge, plan.bonus.linear, plan.bonus.quadratic]
+        return LinearRule.of_fit(plan.fit, plan.parameters, terms)
 
     def threshold(self, dim: int) -> Scalar:
         """The Σ ‖φ‖²_{Λ⁻¹} past which a plan is due: `replan_after`, or its default for this d."""

@@ -33,6 +33,13 @@ RIDGE_GROWTH = 10
 BOUND_INERTIA = 0.9
 FREE_SHARE = 1e-3  # Of the unit of cost.
 
+# The penalty's factor of σ x, and its λ as a share of the largest ‖φ‖². Features may be rough, and
+# then only a policy that keeps close to the log is safe.
+CAUTION_ON_TABLES = 0.5, 0.01
+CAUTION_ON_FEATURES = 2, 1
+CAUTIOUS_BACKUPS = 1024
+UNKNOWN_COST = 4  # In mean costs of an episode, or in B if that is more.
+
 
 @pytree
 class _Bonus:
@@ -149,8 +156,25 @@ class Plans:
             finite=played.is_finite() & jnp.isfinite(point).all() & jnp.isfinite(squares + spread),
         )
 
+    def cautious_plan(self, space: Space, planner: str) -> "Plans":
+        """The memory after a plan for a policy that will learn no more: its bonus is a penalty.
+
+        The ridge pulls Q toward 0, so an untried action looks free. The penalty's second term
+        moves that pull to a cost well above those seen.
+        """
+        paid, last = self.payments, self.estimates
+        is_table = space.structure.kind == "one-hot"
+        factor, ridge = CAUTION_ON_TABLES if is_table else CAUTION_ON_FEATURES
+        unknown = UNKNOWN_COST * jnp.maximum(last.value_bound, paid.typical_episode)
+        sigma = jnp.sqrt(last.mean_square + paid.per_step**2)
+        bonus = _Bonus(-factor * sigma, -ridge * unknown, paid.surcharge)
+        fit = self.data.fit(space, ridge * or_one(self.squared_norm))
+        backup = self.data.backup(space, fit, bonus, unknown)
+        point, _ = self._fixed_point(planner, backup, fit, TOLERANCE * sigma, CAUTIOUS_BACKUPS)
+        return dataclasses.replace(self, fit=fit, parameters=point, bonus=bonus)
+
     def _fixed_point(
-        self, planner: str, backup: Backup, fit: Fit, tolerance: Array
+        self, planner: str, backup: Backup, fit: Fit, tolerance: Array, backups: int = BACKUPS
     ) -> tuple[Array, Array]:
         start = jnp.where(self.estimates.value_bound > 0, self.parameters, 0)
 
@@ -163,7 +187,7 @@ class Plans:
             tolerance = jnp.minimum(tolerance, step_cost / 2)
             return value_iteration(backup.apply, start, ONE_HOT_BACKUPS, tolerance)
         if planner == "backups":
-            return value_iteration(backup.apply, start, BACKUPS, tolerance, norm=norm)
+            return value_iteration(backup.apply, start, backups, tolerance, norm=norm)
         return newton(
             backup.linearize, start, norm=norm, tolerance=tolerance, trusted_steps=TRUSTED_STEPS
         )
@@ -180,10 +204,17 @@ class Plans:
             self,
             data=data,
             by_next_state=self.by_next_state.add_at(data.place_of(step), arrival, arrives),
-            payments=self.payments.add(step),
+            payments=self.payments.add(step).noting(step.valid & self._is_foreign(space, step)),
             squared_norm=jnp.where(step.valid, seen, self.squared_norm),
             novelty=self.novelty.add(self.fit.novelty(space, step), step.valid),
         )
+
+    def _is_foreign(self, space: Space, step: Transition) -> Array:
+        """Whether the plan prefers another action, at a time when none is taken at random."""
+        q_values = self.q_values(space, step.state)
+        is_other = space.action_mask(step.state) & (jnp.arange(len(q_values)) != step.action)
+        is_worse = q_values[step.action] > jnp.where(is_other, q_values, jnp.inf).min()
+        return is_worse & (self.payments.escape_chance(space.dim) == 0)
 
     def status(self) -> Array:
         return first_failure(self.data.status(), Status.NOT_FINITE.when(~self.finite))

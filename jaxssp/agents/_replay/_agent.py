@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxssp._core._tree import pytree, static
+from jaxssp._core._tree import Scalar, pytree, static
 from jaxssp.agents._base import (
     Agent,
     Transition,
@@ -14,9 +14,10 @@ from jaxssp.agents._base import (
     require_few_features,
     sometimes_random,
 )
-from jaxssp.agents._replay._history import GAP_SHARE, STRETCH, History
-from jaxssp.agents._replay._updates import SparseModel
-from jaxssp.agents.blocks import LinearRule, Rule, SparseRule, least_index, narrowed
+from jaxssp.agents._replay._bonus import Outlook
+from jaxssp.agents._replay._history import STRETCH, History
+from jaxssp.agents._replay._rule import ReplayRule
+from jaxssp.agents.blocks import Rule, least_index, once
 from jaxssp.envs._spaces import Space, State
 
 MAX_DENSE = 2048
@@ -26,6 +27,7 @@ MAX_DENSE = 2048
 class Replay(Agent):
     """Replays a stretch of the stored steps after each new one. See `lsvi_adaptive`."""
 
+    bonus_scale: Scalar
     buffer_size: int = static()
     name: str = static(default="replay")
 
@@ -42,26 +44,31 @@ class Replay(Agent):
         return dataclasses.replace(memory, model=memory.model.refitted(memory.payments.steps))
 
     def q_values(self, space: Space, memory: History, state: State) -> Array:
-        mask = space.action_mask(state)
-        return jnp.where(mask, narrowed(memory.preferences(space, state), mask, GAP_SHARE), jnp.inf)
+        outlook = memory.outlook(self.bonus_scale)
+        return outlook.q_values(memory.estimates(space, state), space.action_mask(state))[1]
 
     def act(self, space: Space, memory: History, key: Array, state: State) -> Array:
-        mask = space.action_mask(state)
-        greedy = least_index(memory.preferences(space, state), mask)
+        mask, outlook = space.action_mask(state), memory.outlook(self.bonus_scale)
+        estimates = once(memory.estimates(space, state))
+        is_neglected = outlook.is_neglected(estimates, mask, self.bonus_scale)
+        ranks = jnp.where(is_neglected, -estimates.novelty, outlook.q_values(estimates, mask)[1])
+        action = least_index(ranks, mask)
         if space.structure.kind == "one-hot":
-            return greedy
-        return sometimes_random(key, memory.payments.escape_chance(space.dim), greedy, mask)
+            return action
+        return sometimes_random(key, memory.payments.escape_chance(space.dim), action, mask)
 
     def policy(self, space: Space, memory: History, states: State = None) -> Array:
         return greedy_policy(self, space, memory, states)
 
     def frozen_rule(self, space: Space, memory: History, bonus: bool) -> Rule:
-        if isinstance(memory.model, SparseModel):
-            return SparseRule.of_weights(memory.model.weights, GAP_SHARE)
-        return LinearRule(memory.model.weights.ravel(), GAP_SHARE)
+        memory = self.planned(space, memory)
+        if bonus:
+            return ReplayRule.of_model(memory.model, memory.outlook(self.bonus_scale))
+        outlook = Outlook.cautious(memory.payments)
+        return ReplayRule.of_model(memory.relearned(outlook), outlook)
 
     def observe(self, space: Space, memory: History, step: Transition) -> tuple[History, Array]:
-        memory = memory.observe(space, step)
+        memory = memory.observe(space, step, self.bonus_scale)
         return memory, memory.payments.steps >= memory.model.next_fit
 
     def status(self, memory: History) -> Array:

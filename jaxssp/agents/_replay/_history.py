@@ -3,25 +3,30 @@
 A step's work does not grow with time, and with sparse features it does not depend on d either.
 """
 
+import dataclasses
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from jaxssp._core._numerics import or_one
 from jaxssp._core._status import Status
-from jaxssp._core._tree import pytree, stack, take
+from jaxssp._core._tree import Scalar, pytree, stack, take
 from jaxssp.agents._base import Transition, blank_row, look_alike
 from jaxssp.agents._payments import Payments
-from jaxssp.agents._replay._updates import SparseModel, WhitenedModel
-from jaxssp.agents.blocks import fold, once, select
+from jaxssp.agents._replay._bonus import Estimates, Outlook
+from jaxssp.agents._replay._models import SparseModel, WhitenedModel, read
+from jaxssp.agents.blocks import Sum, fold, once, select
 from jaxssp.envs._spaces import Space, State
 
 STRETCH = 16  # The steps that are replayed together.
 RECENCY = 4  # A stretch ends u⁴ of the way back through the history, for u uniform.
-TRACE_DECAY = 0.7
-GAP_SHARE = 0.8
+TRACE_DECAY = 0.8
+NOISE_SLOWING = 10
+MOST_SLOWING = 0.15  # For each try. With more, a step would weigh less than in a plain mean.
+RELEARNED_STRETCHES = 8192
 MAX_NUMBERS = 2**23  # The most feature values that the history may hold.
 _LEAST_CAPACITY = 2 * STRETCH
 _GOLDEN = np.uint32(2_654_435_769)  # 2³² over the golden ratio: its multiples spread evenly.
@@ -48,6 +53,7 @@ class History:
     latest: Array  # [] int32: the number of the latest row. It keeps rising as the ring wraps.
     is_open: Array  # [] bool: the latest row is the next state of the one before it.
     payments: Payments
+    information: Sum  # [] Σ x over the steps, as each was when it was taken.
     finite: Array  # [] bool: the last step's TD error was finite.
 
     @classmethod
@@ -64,7 +70,13 @@ class History:
             at_goal=jnp.zeros(capacity, bool),
         )
         return cls(
-            model, history, jnp.int32(0), jnp.bool_(False), Payments.empty(), jnp.bool_(True)
+            model=model,
+            history=history,
+            latest=jnp.int32(0),
+            is_open=jnp.bool_(False),
+            payments=Payments.empty(),
+            information=Sum.zeros(),
+            finite=jnp.bool_(True),
         )
 
     @property
@@ -76,9 +88,11 @@ class History:
         """[] How many rows the ring holds before the latest."""
         return jnp.minimum(self.latest, self.capacity - 2)
 
-    def preferences(self, space: Space, state: State) -> Array:
-        """[A] Q, with the gaps between actions widened by replay."""
-        return self.model.predict(self.model.read(space, state))
+    def outlook(self, bonus_scale: Scalar) -> Outlook:
+        return Outlook.hopeful(self.payments, self.information.value, bonus_scale)
+
+    def estimates(self, space: Space, state: State) -> Estimates:
+        return self.model.estimates(read(space, state))
 
     def status(self) -> Array:
         return Status.NOT_FINITE.when(~self.finite)
@@ -89,8 +103,8 @@ class History:
         highest = jnp.where(rows.action != _NO_ACTION, values, 0).max()
         return {"final_bound": jnp.maximum(highest, self.payments.unit), "anchors": self.held}
 
-    def observe(self, space: Space, step: Transition) -> "History":
-        new, pending = self._rows_of(space, step), take(self.history, self.latest % self.capacity)
+    def observe(self, space: Space, step: Transition, bonus_scale: Scalar) -> "History":
+        new, pending = _rows_of(space, step), take(self.history, self.latest % self.capacity)
         # A step usually overwrites the latest row, which holds its state. After a time-out the
         # step starts elsewhere, and gets a new row, so that the step before keeps its next state.
         is_same = (
@@ -103,65 +117,131 @@ class History:
         history = jax.tree.map(
             lambda ring, x: ring.at[places].set(x, mode="drop"), self.history, new
         )
-        payments = self.payments.add(step)
-
-        # The rows are a stretch, the state that it led to, and then the new step's two.
-        times, is_held = _stretch(latest, self.capacity)
-        rows = jax.tree.map(lambda ring: ring[jnp.append(times, own) % self.capacity], history)
-        errors, gaps = _errors(self.model.predict(rows.features), rows, payments.surcharge)
-        errors += GAP_SHARE * gaps
-        is_replayed = is_held[:-1] & (rows.action[:STRETCH] != _NO_ACTION)
-        replayed = jnp.where(is_replayed, errors[:STRETCH], 0)
-        carries = ~rows.at_goal[: STRETCH - 1] & (gaps[1:STRETCH] == 0)
-        carries &= is_replayed[:-1]
-        replayed, carries, own_error = once((replayed, carries, errors[-1]))
-
-        steps = np.append(np.arange(STRETCH), STRETCH + 1)
-        model = self.model.updated(
-            features=take(rows.features, steps),
-            actions=jnp.maximum(rows.action[steps], 0),
-            errors=jnp.append(_traced(replayed, carries), own_error),
-            valid=jnp.append(is_replayed, True) & step.valid,
-            time=payments.time,
+        after = dataclasses.replace(
+            self, history=history, latest=latest, payments=self.payments.add(step)
         )
+        model, error, novelty, is_greedy = after._replayed(
+            self.outlook(bonus_scale), _spread(latest) ** RECENCY, step.valid, learns_new=True
+        )
+        # The errors of an action's first tries show where its weights began, and not its noise.
+        terms = jnp.stack([step.cost, error**2 * (1 - novelty) ** 3])
         latest, is_open, finite = select(
             step.valid,
-            (latest + 1, ~step.at_goal, jnp.isfinite(own_error)),
+            (latest + 1, ~step.at_goal, jnp.isfinite(error)),
             (self.latest, self.is_open, self.finite),
         )
-        return History(model, history, latest, is_open, payments, finite)
-
-    def _rows_of(self, space: Space, step: Transition) -> _Rows:
-        """Two rows: the step's and its next state's. The goal gets the features of `step.state`."""
-        here = self.model.read(space, step.state)
-        there = select(step.at_goal, here, self.model.read(space, step.next_state))
-        return _Rows(
-            features=stack([here, there]),
-            mask=jnp.stack([space.action_mask(step.state), space.action_mask(step.next_state)]),
-            action=jnp.stack([step.action, jnp.int32(_NO_ACTION)]),
-            cost=jnp.stack([step.cost, 0]),
-            at_goal=jnp.stack([step.at_goal, False]),
+        return dataclasses.replace(
+            after,
+            model=model.tallied(take(new.features, 0), step.action, terms, step.valid),
+            latest=latest,
+            payments=after.payments.noting(step.valid & ~is_greedy),
+            is_open=is_open,
+            information=self.information.add(novelty, step.valid),
+            finite=finite,
         )
 
+    def relearned(self, outlook: Outlook) -> SparseModel | WhitenedModel:
+        """The model after many stretches from all over a log, under another outlook.
 
-def _stretch(latest: Array, capacity: int) -> tuple[Array, Array]:
-    """[STRETCH + 1] The numbers of the rows to replay, and whether the ring holds each."""
-    held = jnp.minimum(latest, capacity - 2)
-    share = ((latest.astype(jnp.uint32) * _GOLDEN) >> 8).astype(jnp.float32) / 2**24
-    back = once((share**RECENCY * held.astype(jnp.float32)).astype(jnp.int32))
-    times = latest - back + 1 - STRETCH + jnp.arange(STRETCH + 1, dtype=jnp.int32)
-    return times, times >= latest - held
+        A model that has learned from its own play is left as it is. Rough features give it false
+        loops, which only play finds and mends.
+        """
+
+        def replay(count: Array, model: Any) -> Any:
+            memory = dataclasses.replace(self, model=model, latest=self.latest - 1)
+            return memory._replayed(outlook, _spread(count), True, learns_new=False)[0]
+
+        stretches = jnp.where(self.payments.is_from_log, RELEARNED_STRETCHES, 0)
+        return lax.fori_loop(0, stretches, replay, self.model)
+
+    def _replayed(
+        self, outlook: Outlook, depth: Array, valid: Any, learns_new: bool
+    ) -> tuple[SparseModel | WhitenedModel, Array, Array, Array]:
+        """The model after a stretch that ends the share `depth` of the way back through the ring.
+
+        It learns from the step in the latest row too, if `learns_new`. That step's error and
+        novelty are returned, and whether it was greedy.
+        """
+        back = once((depth * self.held.astype(jnp.float32)).astype(jnp.int32))
+        times = self.latest - back + 1 - STRETCH + jnp.arange(STRETCH + 1, dtype=jnp.int32)
+        is_held = times[:-1] >= self.latest - self.held
+        # The rows are a stretch, the state that it led to, and then the new step's two.
+        times = jnp.append(times, self.latest + jnp.arange(2, dtype=jnp.int32))
+        rows = jax.tree.map(lambda ring: ring[times % self.capacity], self.history)
+        estimates = once(self.model.estimates(rows.features))
+        errors, is_greedy = _errors(outlook, estimates, rows, self.payments.surcharge)
+        is_replayed = is_held & (rows.action[:STRETCH] != _NO_ACTION)
+        replayed = jnp.where(is_replayed, errors[:STRETCH], 0)
+        carries = ~rows.at_goal[: STRETCH - 1] & is_greedy[1:STRETCH] & is_replayed[:-1]
+        steps = np.append(np.arange(STRETCH), STRETCH + 1)
+        novelty, variance = (
+            _taken(x, rows)[steps] for x in (estimates.novelty, estimates.variance)
+        )
+        slowing = self._slowing(novelty, variance)
+        replayed, carries, error, slowing = once((replayed, carries, errors[-1], slowing))
+        model = self.model.moved(
+            features=take(rows.features, steps),
+            actions=jnp.maximum(rows.action[steps], 0),
+            errors=jnp.append(_traced(replayed, carries), error),
+            slowing=slowing,
+            valid=jnp.append(is_replayed, learns_new) & valid,
+        )
+        return model, error, novelty[-1], is_greedy[-1]
+
+    def _slowing(self, novelty: Array, variance: Array) -> Array:
+        """[STRETCH + 1] What each step adds to the divisor of its change.
+
+        It grows with an action's tries, which averages the noise away, but only as far as there is
+        noise: news must still travel quickly along sure steps. The ring is an ever smaller sample
+        of the run, so its steps fade against the new ones.
+        """
+        noise = variance / self.payments.typical_episode**2
+        slowing = jnp.minimum(NOISE_SLOWING * noise, MOST_SLOWING) / or_one(novelty)
+        fading = jnp.sqrt(jnp.maximum(self.payments.time / self.capacity, 1))
+        return jnp.append(slowing[:-1] * fading, slowing[-1])
 
 
-def _errors(q_values: Array, rows: _Rows, surcharge: Array) -> tuple[Array, Array]:
-    """For all rows but the last, the error c + ε + V(s') − Q(s, a), and Q(s, a) − min Q(s, ·)."""
-    is_taken = jnp.arange(q_values.shape[1]) == rows.action[:, None]
-    own = fold(jnp.add, jnp.where(is_taken, q_values, 0), axis=1)
+def _rows_of(space: Space, step: Transition) -> _Rows:
+    """Two rows: the step's and its next state's. The goal gets the features of `step.state`."""
+    here = read(space, step.state)
+    there = select(step.at_goal, here, read(space, step.next_state))
+    return _Rows(
+        features=stack([here, there]),
+        mask=jnp.stack([space.action_mask(step.state), space.action_mask(step.next_state)]),
+        action=jnp.stack([step.action, jnp.int32(_NO_ACTION)]),
+        cost=jnp.stack([step.cost, 0]),
+        at_goal=jnp.stack([step.at_goal, False]),
+    )
+
+
+def _spread(count: Array) -> Array:
+    """[] float32: the number `count` of a sequence that spreads evenly over [0, 1)."""
+    return ((count.astype(jnp.uint32) * _GOLDEN) >> 8).astype(jnp.float32) / 2**24
+
+
+def _is_taken(rows: _Rows) -> Array:
+    return jnp.arange(rows.mask.shape[1]) == rows.action[:, None]
+
+
+def _taken(values: Array, rows: _Rows) -> Array:
+    """[n] Of `values` [n, A], each row's for the action that it took."""
+    return fold(jnp.add, jnp.where(_is_taken(rows), values, 0), axis=1)
+
+
+def _errors(
+    outlook: Outlook, estimates: Estimates, rows: _Rows, surcharge: Array
+) -> tuple[Array, Array]:
+    """For all rows but the last, c + ε + V(s') − Q(s, a), and whether a is greedy."""
+    plain, q_values = outlook.q_values(estimates, rows.mask)
+    # A penalty does not count against the action that was taken next. So on a log, V is the value
+    # of the logged behaviour, or less where another action is better in spite of its penalty.
+    estimate = _taken(plain, rows)
+    own = jnp.minimum(_taken(q_values, rows), estimate)
     # Computed twice, Q(s, a) could round in two ways. So it is compared with the others alone.
-    others = fold(jnp.minimum, jnp.where(rows.mask & ~is_taken, q_values, jnp.inf), axis=1)
-    values = jnp.maximum(fold(jnp.minimum, jnp.where(rows.mask, q_values, jnp.inf), axis=1), 0)
-    targets = rows.cost[:-1] + surcharge + jnp.where(rows.at_goal[:-1], 0, values[1:])
-    return targets - own[:-1], jnp.maximum(own - others, 0)[:-1]
+    others = fold(jnp.minimum, jnp.where(_is_taken(rows), jnp.inf, q_values), axis=1)
+    values = jnp.where(rows.action == _NO_ACTION, others, jnp.minimum(own, others))
+    onward = jnp.where(rows.at_goal[:-1], 0, jnp.maximum(values[1:], 0))
+    return rows.cost[:-1] + surcharge + onward - estimate[:-1], (own <= others)[:-1]
 
 
 def _traced(errors: Array, carries: Array) -> Array:
