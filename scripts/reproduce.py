@@ -32,7 +32,9 @@ from studies.tools import Budget, as_markdown
 
 STUDIES = {  # The longest come first, so that the processes end together.
     "held-out": control.held_out,
-    "exploring": exploring.study,
+    "exploring": exploring.tuned,
+    "exploring-held-out": exploring.held_out,
+    "exploring-sizes": exploring.sizes,
     "horizon": horizon.study,
     "optimism": optimism.study,
     "square-root": square_root.study,

@@ -99,9 +99,9 @@ def lsvi_adaptive(
         m (c₁ σ √ln(e + t) x + c₂ B x²),    x = ‖φ‖_{Λ⁻¹},    m ≈ min(1, √k / d)
 
     B is the largest value planned, and σ is the residuals' size. Both come from the last plan. It
-    plans again, also inside an episode, once Σ x² since the plan passes `replan_after`. On many
-    features of states it replays 16 stored steps after each new one instead, and its bonus comes
-    from the tries, the costs and the errors of each action.
+    plans again, also inside an episode, once Σ x² since the plan passes `replan_after`. On a
+    table, each pair has its own σ. On many features of states it replays 16 stored steps after each
+    new one instead, and its bonus comes from the tries, the costs and the errors of each action.
     A result's `settings["method"]` says which ran: "least-squares" or "replay".
     Neither the unit of cost nor the scale of the features changes its choices.
 

@@ -65,6 +65,7 @@ _CHANGES: list[tuple[str, str, Conversion]] = [
 _BY_PAIR = re.compile(r"\.(history\.costs\.\w+|planned_visits)$")
 _NEW_IN_THIRD_ADAPTIVE = (
     ".payments.foreign_steps",
+    ".squared_costs.",
     ".information.",
     ".model.tallies",
     ".model.grams.",

@@ -95,15 +95,21 @@ class Payments:
         """ε, which plans add to every cost to raise the least one seen to `least_step`."""
         return jnp.maximum(self.least_step - self.least, 0)
 
-    def escape_chance(self, dim: int) -> Array:
-        """The chance of a random action, which is 0 until an episode is far longer than usual.
+    def overdue(self, dim: int) -> Array:
+        """How far this episode has passed max(2, ln k) times the usual steps, in those steps.
 
-        From then on the chance rises to a half and drops to 0, again and again, since constant
-        noise would miss a narrow goal. An episode of geometric length passes ln k times its mean
-        once in k episodes, so the regret that this adds is logarithmic.
+        An episode of geometric length gets there once in k episodes, so whatever is done about it
+        adds only a logarithm to the regret and the time. The first one's usual length is 4 `dim`.
         """
         episodes, so_far = self.episodes.astype(float), self.episode_steps.astype(float)
         earlier = (self.steps - self.episode_steps).astype(float)
         usual = jnp.where(episodes > 0, earlier / jnp.maximum(episodes, 1), 4 * dim)
-        overdue = so_far / usual - jnp.maximum(jnp.log(episodes + 1), 2)
-        return jnp.maximum(overdue, 0) % 2 / 4
+        return jnp.maximum(so_far / usual - jnp.maximum(jnp.log(episodes + 1), 2), 0)
+
+    def escape_chance(self, dim: int) -> Array:
+        """The chance of a random action, which is 0 until an episode is overdue.
+
+        From then on the chance rises to a half and drops to 0, again and again, since constant
+        noise would miss a narrow goal.
+        """
+        return self.overdue(dim) % 2 / 4

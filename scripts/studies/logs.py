@@ -38,7 +38,7 @@ def _cases(budget: Budget) -> list[tuple[str, envs.Env, agents.Agent, int]]:
     """For each row: its name, the problem as the learner sees it, the expert, and a log's steps."""
     grid = envs.gridworld(MAP, slip=0.1)
     size, best = grid.num_states, agents.make("optimal", grid)
-    cases = [("gridworld, table", grid, best, 1800)]
+    cases: list[tuple[str, envs.Env, agents.Agent, int]] = [("gridworld, table", grid, best, 1800)]
     if budget.quick:
         return cases
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(size, size)))[0]

@@ -2,6 +2,7 @@
 
 import warnings
 
+import jax
 import numpy as np
 import pytest
 
@@ -46,12 +47,47 @@ def test_it_does_not_linger_where_that_is_free(problem):
     assert result.steps.max() < 2 * 1000 * best
 
 
+def cheap_wait(states, cost):
+    """Waiting stays. Trying costs 2, and reaches the goal with chance 0.1 or else any state."""
+    moves = np.zeros((states, 2, states + 1))
+    moves[:, 0], moves[:, 1] = np.eye(states, states + 1), [0.9 / states] * states + [0.1]
+    return envs.from_arrays(moves, np.tile([cost, 2], (states, 1)), layout="SAS")
+
+
 @pytest.mark.slow
-def test_a_cost_that_was_paid_once_does_not_set_the_unit_for_good():
+def test_a_cheap_wait_does_not_hold_it_on_a_table():
+    for cost in 0, 0.001, 0.01, 0.1, 1:
+        result = sweep(cheap_wait(5, cost), 8, 100, max_steps=100_000)
+        assert not result.status.any() and result.pseudo_regret.max() < 500
+
+
+@pytest.mark.parametrize("engine", ["jax", "fused"])
+@pytest.mark.slow
+def test_a_cheap_wait_does_not_outrun_a_few_backups(engine):
+    """Plans that come only as the data grow would leave it waiting for millions of steps."""
+    env = envs.with_features(cheap_wait(1, 0.01), np.ones((1, 1)))
+    result = sweep(env, 8, 100, max_steps=100_000, engine=engine)
+    assert not result.status.any() and result.pseudo_regret[:, -1].mean() < 500
+
+
+@pytest.mark.slow
+def test_on_a_table_an_exit_whose_first_prices_were_high_is_tried_again():
+    """One exit costs 0.5. The other costs 0 or 0.8, so a seed that gave it up adds 250."""
+
+    def toss(key, mean):
+        return jax.numpy.where(mean < 0.45, 2 * mean * jax.random.bernoulli(key), mean)
+
+    env = envs.with_cost_noise(envs.from_arrays([[[0, 1]] * 2], [[0.5, 0.4]], layout="SAS"), toss)
+    assert np.diff(sweep(env, 64, 5000).pseudo_regret).max() < 100
+
+
+@pytest.mark.parametrize("planner", ["auto", "replay"])
+@pytest.mark.slow
+def test_a_cost_that_was_paid_once_does_not_set_the_unit_for_good(planner):
     """Pay 3 to finish, or pay 1 and then choose between 1 and 1,000."""
     moves = [[[0, 0, 1], [0, 1, 0]], [[0, 0, 1], [0, 0, 1]]]
     env = envs.from_arrays(moves, [[3, 1], [1, 1000]], layout="SAS")
-    assert sweep(env, 1, 20_000).pseudo_regret[0, -1] < 3 * 1012
+    assert sweep(env, 1, 20_000, AGENT.replace(planner=planner)).pseudo_regret[0, -1] < 3 * 1012
 
 
 def walk(features):

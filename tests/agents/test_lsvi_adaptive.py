@@ -12,8 +12,31 @@ KEY = jax.random.key(0)
 AGENT = agents.lsvi_adaptive()
 
 
-def literal_q(features, history, last_bound, last_mean_square):
-    """Q as it is written, from the whole history and the B and σ² that the last plan left."""
+def literal_lumpiness(history):
+    costs, episodes = np.array([s.cost for s in history]), sum(s.at_goal for s in history)
+    return min(1, (episodes + 1) * (costs**2).sum() / costs.sum() ** 2)
+
+
+def literal_table_bonus(history, last_values):
+    """[S, A] What takes the place of the bonus's first term with one-hot features."""
+    outcomes, episodes = {}, sum(step.at_goal for step in history)
+    for step in history:
+        onward = 0 if step.at_goal else last_values[step.next_state]
+        outcomes.setdefault((int(step.state), int(step.action)), []).append((step.cost, onward))
+    information = sum(np.log(1 + len(own)) for own in outcomes.values())
+    age = episodes * (1 + 4 * literal_lumpiness(history)) / (7 * (1 + information))
+    growth, log = age if age < 1 else np.sqrt(1 + np.log(age) / 2), np.log(np.e + episodes)
+    bonus, typical = np.zeros((6, 3)), sum(step.cost for step in history) / (episodes + 1)
+    for pair, own in outcomes.items():
+        x, (cost, onward) = 1 / (1 + len(own)), np.mean(own, axis=0)
+        variance = np.var(own, axis=0).sum() + 0.1 * log * x * min(cost, 2 * typical) ** 2
+        unseen = min(0.4 * cost * onward, 0.49 * log * x * onward**2)
+        bonus[pair] = 0.7 * growth * np.sqrt(log * x * (0.85**2 * variance + unseen))
+    return bonus
+
+
+def literal_q(features, history, last_bound, last_mean_square, last_values):
+    """Q as it is written, from the whole history, and the B, σ² and table's V of the last plan."""
     dim = features.shape[-1]
     phi = np.array([features[s.state, s.action] for s in history]).reshape(-1, dim)
     costs = np.array([s.cost for s in history])
@@ -25,10 +48,15 @@ def literal_q(features, history, last_bound, last_mean_square):
     x = np.sqrt(np.einsum("sai,ij,saj->sa", features, np.linalg.inv(gram), features))
     unit = min(costs.max(), costs.sum() / (k + 1))
     bound, typical = max(unit, last_bound), max(last_bound, costs.sum() / (k + 1))
-    m = min(1, np.sqrt(k + (t - max(ends, default=0)) / dim) / dim)
-    sigma = np.sqrt(max(last_mean_square, 0.3 * m * typical**2 * k / (t + 1)) + bound**2 / (t + 1))
+    age = k * (1 + 32 * literal_lumpiness(history))
+    m = min(1, np.sqrt(age + (t - max(ends, default=0)) / dim) / dim)
+    floor = 0.3 * m * min(typical**2 * k, 5 * np.sqrt(k) / dim * (costs**2).sum())
+    sigma = np.sqrt(max(last_mean_square, floor / (t + 1)) + bound**2 / (t + 1))
     surcharge = max(unit / np.sqrt(t + 1) - costs.min(), 0)
-    bonus = m * (0.7 * sigma * np.sqrt(np.log(np.e + t)) * x + 0.3 * bound * x**2) - surcharge
+    first = m * 0.7 * sigma * np.sqrt(np.log(np.e + t)) * x
+    if last_values is not None:
+        first = literal_table_bonus(history, last_values)
+    bonus = first + m * 0.3 * bound * x**2 - surcharge
 
     def backup(w):
         values = np.append(np.clip((features @ w - bonus).min(1), 0, 2 * bound), 0)
@@ -59,10 +87,13 @@ def test_each_plan_is_the_fixed_point_of_the_literal_backup(x64, one_hot):
     bounds = [0.0]
     for t, step in enumerate(history):
         if due:
-            last = bounds[-1], float(memory.estimates.mean_square)
+            values = np.asarray(memory.parameters) if one_hot else None
+            last = bounds[-1], float(memory.estimates.mean_square), values
             bonus, backup, gram, sigma, widths = literal_q(features, history[:t], *last)
             memory = plan(AGENT, env.space, memory, KEY, step.state)
             w = np.asarray(memory.fit.weights(memory.parameters))
+            if one_hot:  # The plan's costs have each pair's own bonus taken off.
+                w = w + literal_table_bonus(history[:t], values).ravel()
             fitted, mean_square, bound = backup(w)
             assert memory.estimates.value_bound == pytest.approx(bound, abs=1e-9)
             bounds.append(bound)

@@ -54,9 +54,11 @@ class Literal:
         """The choice, unless it is random; and whether a neglected action was forced."""
         x = np.array([self.known(state, action)[0] for action in range(A)])
         tries = 0.7 * max(self.sizes()[0], self.bonus_scale)
-        if (x * self.mask[state]).max() * tries * (np.log((1 / x)[self.mask[state]].sum()) - 1) > 1:
-            return (x * self.mask[state]).argmax(), True
-        return self.q(state, self.sizes())[1].argmin(), False
+        q = self.q(state, self.sizes())[1]
+        is_open = q <= q.min() + 4 * sum(self.costs) / (self.episodes + 1)
+        if x[is_open].max() * tries * (np.log(2 * (1 / x)[is_open].mean()) - 1) > 1:
+            return (x * is_open).argmax(), True
+        return q.argmin(), False
 
     def observe(self, step):
         if self.rows and not (last := self.rows[-1]).at_goal:
@@ -83,12 +85,13 @@ class Literal:
         share = np.float32((latest * 2654435769 % 2**32 >> 8) / 2**24)
         last = latest - int((share * share) * (share * share) * np.float32(held))
         stretch, carried = [], 0.0
+        fading = np.sqrt(max(time / CAPACITY, 1)) / max(4 * float(share) ** 3, 1 / 8)
         for old in reversed(self.rows[max(last - 15, latest - held) : last + 1]):
             if not hasattr(old, "action"):
                 carried = 0.0
                 continue
             error = error_of(old) + (0 if old.at_goal else 0.8 * carried)
-            stretch.append((old, error, slowing_of(old) * np.sqrt(max(time / CAPACITY, 1))))
+            stretch.append((old, error, slowing_of(old) * fading))
             carried = error if q[old.state][1][old.action] == q[old.state][1].min() else 0.0
         error, x = error_of(step), self.known(step.state, step.action)[0]
         self.weights = self.weights + self.change(stretch, step, error / (1 + slowing_of(step)))

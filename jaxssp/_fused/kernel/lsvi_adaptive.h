@@ -1,4 +1,4 @@
-// lsvi-adaptive. See `agents/_lsvi_adaptive/`: the kernel has its least squares, and no replay.
+// lsvi-adaptive by least squares, on features that are not one-hot. See `agents/_least_squares/`.
 #pragma once
 
 #include "fixed_point.h"
@@ -8,8 +8,8 @@ namespace jaxssp {
 struct Agent : Group {
   static constexpr Real kTolerance = 0.25, kVarianceShare = 0.3, kBoundInertia = 0.9,
                         kFreeShare = 1e-3;
-  static constexpr Real kRidgeGrowth = 10;
-  static constexpr int kTrustedSteps = 12, kBackups = 40;
+  static constexpr Real kRidgeGrowth = 10, kSquaresFactor = 5, kLumpinessFactor = 32;
+  static constexpr int kTrustedSteps = 12, kBackups = 40, kLatePlanEvery = 16;
 
   template <class Number>
   struct Bonus {
@@ -158,9 +158,15 @@ struct Agent : Group {
     const Pack time = of_memories(&Memory::payments) + 1;
     const Pack last_bound = of_memories(&Memory::value_bound);
     const Pack bound = greatest(unit, last_bound);
-    const Pack phase = least(root(episodes + of_memories(&Memory::episode_steps) / D) / D, all(1));
+    const Pack paid_squares = each_lane([&](int lane) { return memories[lane].overall.value[1]; });
+    const Pack total = or_one(paid);
+    const Pack lumpiness = least((episodes + 1) * (paid_squares / total) / total, all(1));
+    const Pack age = episodes * (1 + kLumpinessFactor * lumpiness);
+    const Pack phase = least(root(age + of_memories(&Memory::episode_steps) / D) / D, all(1));
     const Pack episode_cost = greatest(last_bound, per_episode);
-    const Pack floor = kVarianceShare * phase * episode_cost * episode_cost * episodes / time;
+    const Pack most = kSquaresFactor * root(episodes) / D * paid_squares;
+    const Pack floor =
+        kVarianceShare * phase * least(episode_cost * episode_cost * episodes, most) / time;
     const Pack variance = greatest(of_memories(&Memory::mean_square), floor);
     const Pack sigma = root(variance + bound * bound / time);
     const Pack scale = setting(arrays.bonus_scale) * phase;
@@ -204,16 +210,20 @@ struct Agent : Group {
 
   INLINE int layer(int) const { return 0; }
 
-  // Without Newton steps, an overdue episode has random actions. See `_escape_chance`.
-  INLINE int choose(int lane, int greedy) const {
-    if (arrays.is_newton) return greedy;
-    const Memory& memory = memories[lane];
+  // See `Payments.overdue`.
+  static INLINE Real overdue(const Memory& memory) {
     const Real episodes = memory.episodes;
     const Real earlier = memory.payments - memory.episode_steps;
     const Real lateness = memory.episode_steps / (episodes > 0 ? earlier / episodes : 4 * D);
-    if (lateness <= 2) return greedy;
-    const Real overdue = lateness - std::fmax(std::log(episodes + 1), Real(2));
-    const Real cycles = std::fmax(overdue, Real(0)) / 2;
+    if (lateness <= 2) return 0;
+    return std::fmax(lateness - std::fmax(std::log(episodes + 1), Real(2)), Real(0));
+  }
+
+  // Without Newton steps, an overdue episode has random actions.
+  INLINE int choose(int lane, int greedy) const {
+    if (arrays.is_newton) return greedy;
+    const Real cycles = overdue(memories[lane]) / 2;
+    if (cycles == 0) return greedy;
     const Real chance = (cycles - std::floor(cycles)) / 2;
     const Seed& seed = seeds[lane];
     const uint32_t* words = x.act_keys + 2 * seed.index;
@@ -236,6 +246,9 @@ struct Agent : Group {
     memory.least_cost = cost < memory.least_cost ? cost : memory.least_cost;
     memory.largest_cost = cost > memory.largest_cost ? cost : memory.largest_cost;
     seed.wants_plan = seed.novelty.value[0] > arrays.replan_after[seed.index];
+    if (!arrays.is_newton && memory.episode_steps % kLatePlanEvery == 0) {
+      seed.wants_plan |= overdue(memory) > 0;
+    }
     if (step.at_goal()) return;
     const Real terms[2] = {1, cost};
     UNROLL for (int i = 0; i < 2; i++) {

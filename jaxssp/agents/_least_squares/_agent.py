@@ -24,6 +24,7 @@ from jaxssp.agents.blocks import LinearRule, Rule, TableRule, least_index, selec
 from jaxssp.envs._spaces import Space, State
 
 MAX_BLOCK = 2048
+LATE_PLAN_EVERY = 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -64,10 +65,14 @@ class LeastSquares(Agent, RegressionSettings):
     def act(self, space: Space, memory: Plans, key: Array, state: State) -> Array:
         mask = space.action_mask(state)
         greedy = least_index(memory.q_values(space, state), mask)
-        if self.planner == "newton" or space.structure.kind == "one-hot":
+        if not self._may_idle(space):
             return greedy
         # Coarse features can make an endless loop look good, so a long episode gets random actions.
         return sometimes_random(key, memory.payments.escape_chance(space.dim), greedy, mask)
+
+    def _may_idle(self, space: Space) -> bool:
+        """Whether plans are a few backups on features, which can leave a loop looking good."""
+        return self.planner == "backups" and space.structure.kind != "one-hot"
 
     def policy(self, space: Space, memory: Plans, states: State = None) -> Array:
         return greedy_policy(self, space, memory, states)
@@ -95,7 +100,13 @@ class LeastSquares(Agent, RegressionSettings):
         after = memory.observe(space, step)
         # A plan made before any feature was seen had to guess λ.
         was_blind = (memory.squared_norm == 0) & (after.squared_norm > 0)
-        return after, was_blind | (after.novelty.value > self.threshold(space.dim))
+        is_due = was_blind | (after.novelty.value > self.threshold(space.dim))
+        if self._may_idle(space):
+            # A backup raises the value of a cheap loop by only one step's cost.
+            paid = after.payments
+            is_late = (paid.episode_steps % LATE_PLAN_EVERY == 0) & (paid.overdue(space.dim) > 0)
+            is_due |= step.valid & is_late
+        return after, is_due
 
     def status(self, memory: Plans) -> Array:
         return memory.status()

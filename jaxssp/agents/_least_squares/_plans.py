@@ -10,6 +10,7 @@ from jaxssp._core._numerics import or_one
 from jaxssp._core._status import Status
 from jaxssp._core._tree import pytree
 from jaxssp.agents._base import Transition
+from jaxssp.agents._outlook import Outlook
 from jaxssp.agents._payments import Payments
 from jaxssp.agents.blocks import (
     Backup,
@@ -29,9 +30,13 @@ ONE_HOT_BACKUPS = 1024
 TRUSTED_STEPS = 12
 TOLERANCE = 0.25  # Of the fixed point, as a share of σ.
 VARIANCE_SHARE = 0.3
+SQUARES_FACTOR = 5
+LUMPINESS_FACTOR = 32
+UNSEEN_COST_SHARE = 0.1
 RIDGE_GROWTH = 10
 BOUND_INERTIA = 0.9
 FREE_SHARE = 1e-3  # Of the unit of cost.
+_NO_RIDGE = 1e-9
 
 # The penalty's factor of σ x, and its λ as a share of the largest ‖φ‖². Features may be rough, and
 # then only a policy that keeps close to the log is safe.
@@ -67,6 +72,7 @@ class Plans:
 
     data: Ridge
     by_next_state: Sum  # [n, 2] The number of steps that led to each, and Σ c over them.
+    squared_costs: Sum | None  # [A, S] Σ c² of each pair, if the features are one-hot.
     payments: Payments
     squared_norm: Array  # [] The largest ‖φ‖² seen.
     fit: Fit  # The regression as it stood at the last plan.
@@ -80,14 +86,17 @@ class Plans:
     @classmethod
     def empty(cls, space: Space, data: Ridge) -> Self:
         zero = squared_norm = jnp.zeros(())
+        squared_costs = None
         if space.structure.kind == "one-hot":
             squared_norm = jnp.ones(())
+            squared_costs = Sum.zeros(space.num_actions, data.num_places(space))
         elif isinstance(space, FiniteSpace):
             squared_norm = _squared_norm(space.compact_table().T, space.mask)
         fit = data.blank_fit(space)
         return cls(
             data=data,
             by_next_state=Sum.zeros(data.num_places(space), 2),
+            squared_costs=squared_costs,
             payments=Payments.empty(),
             squared_norm=squared_norm,
             fit=fit,
@@ -102,20 +111,24 @@ class Plans:
     def plan(self, space: Space, agent: Any, key: Array) -> "Plans":
         """The memory after a new plan, made with the settings of `agent`, a `LeastSquares`."""
         paid, last = self.payments, self.estimates
+        episodes, so_far = paid.episodes.astype(float), paid.episode_steps.astype(float)
         # A small λ learns soonest. A larger one forgives an action whose first tries went badly.
-        maturity = jnp.minimum(paid.episodes.astype(float) / float(space.dim) ** 2, 1)
+        maturity = jnp.minimum(episodes / float(space.dim) ** 2, 1)
         growth = 1 + (RIDGE_GROWTH - 1) * maturity**2
         regularizer = agent.regularizer * growth * or_one(self.squared_norm)
         bound = jnp.maximum(paid.unit, last.value_bound)
         # The bonus is phased in, since early on it would drown the costs. The steps of the
         # unfinished episode count too, so that an agent stuck in its first episodes explores.
-        phase = jnp.minimum(
-            jnp.sqrt(paid.episodes + paid.episode_steps.astype(float) / space.dim) / space.dim, 1
-        )
+        # Where a few steps make up an episode's cost, there are few bonuses to add up.
+        age = episodes * (1 + LUMPINESS_FACTOR * paid.lumpiness)
+        phase = jnp.minimum(jnp.sqrt(age + so_far / space.dim) / space.dim, 1)
         # σ has a floor. Without one, a deterministic action would drive σ to 0, and an action with
-        # random outcomes would never be tried again.
+        # random outcomes would never be tried again. Episodes of many small costs get a lower one,
+        # since it is paid at each of their steps.
         episode_cost = jnp.maximum(last.value_bound, paid.per_episode)
-        floor = VARIANCE_SHARE * phase * episode_cost**2 * paid.episodes / paid.time
+        most = SQUARES_FACTOR * jnp.sqrt(episodes) / space.dim * paid.overall.value[1]
+        floor = VARIANCE_SHARE * phase * jnp.minimum(episode_cost**2 * episodes, most)
+        floor /= paid.time
         sigma = jnp.sqrt(jnp.maximum(last.mean_square, floor) + bound**2 / paid.time)
         spread = agent.bonus_scale * phase * agent.noise_factor * sigma
         linear = spread * jnp.sqrt(jnp.log(jnp.e - 1 + paid.time))
@@ -123,10 +136,15 @@ class Plans:
         has_free_step = paid.least <= FREE_SHARE * paid.unit
         surcharge = paid.surcharge + jnp.where(has_free_step, 2 * linear / jnp.sqrt(paid.time), 0)
         bonus = _Bonus(linear, agent.bonus_scale * phase * agent.range_factor * bound, surcharge)
-        fit = played = self.data.fit(space, regularizer)
+        fit: Any = self.data.fit(space, regularizer)
+        played = fit
         if agent.exploration == "thompson":
             played = fit.perturbed(key, jnp.where(self.squared_norm > 0, 2 * spread, 0))
             bonus = dataclasses.replace(bonus, linear=jnp.zeros_like(spread))
+        elif space.structure.kind == "one-hot":
+            own = self._own_bonuses(space, agent.bonus_scale * agent.noise_factor)
+            played = dataclasses.replace(fit, costs=fit.costs - own)
+            bonus = _Bonus(jnp.zeros_like(spread), bonus.quadratic, paid.surcharge)
 
         backup = self.data.backup(space, played, bonus, 2 * bound)
         point, settled = self._fixed_point(agent.planner, backup, fit, TOLERANCE * sigma)
@@ -155,6 +173,24 @@ class Plans:
             unsettled=self.unsettled + ~settled,
             finite=played.is_finite() & jnp.isfinite(point).all() & jnp.isfinite(squares + spread),
         )
+
+    def _own_bonuses(self, space: Space, scale: Array) -> Array:
+        """[A, S] In a table, each pair's bonus comes from its own variance, under the last plan.
+
+        With one σ for all, a sure step that costs little would look free for millions of steps.
+        """
+        data: Any = self.data
+        assert self.squared_costs is not None
+        tries, means = data.visits.value, data.fit(space, _NO_RIDGE)
+        outlook = Outlook.hopeful(self.payments, jnp.log1p(tries).sum(), scale)
+        onward, variance = means.moves.mean_and_variance(self.parameters)
+        variance += jnp.maximum(self.squared_costs.value / or_one(tries) - means.costs**2, 0)
+        # A few costs that were all alike do not show that the next will be. But one far above an
+        # episode's is too dear to try again.
+        novelty = 1 / (1 + tries)
+        swing = jnp.minimum(means.costs, 2 * self.payments.typical_episode)
+        variance += UNSEEN_COST_SHARE * outlook.logarithm * novelty * swing**2
+        return outlook.bonus(novelty, means.costs, onward, variance)
 
     def cautious_plan(self, space: Space, planner: str) -> "Plans":
         """The memory after a plan for a policy that will learn no more: its bonus is a penalty.
@@ -200,9 +236,14 @@ class Plans:
         data = self.data.add(space, step)
         arrival, arrives = jnp.stack([1, step.cost]), step.valid & ~step.at_goal
         seen = _seen(space, _seen(space, self.squared_norm, step.state), step.upcoming)
+        squared_costs = self.squared_costs
+        if squared_costs is not None:
+            pair = step.action, step.state
+            squared_costs = squared_costs.add_at(pair, step.cost**2, step.valid)
         return dataclasses.replace(
             self,
             data=data,
+            squared_costs=squared_costs,
             by_next_state=self.by_next_state.add_at(data.place_of(step), arrival, arrives),
             payments=self.payments.add(step).noting(step.valid & self._is_foreign(space, step)),
             squared_norm=jnp.where(step.valid, seen, self.squared_norm),

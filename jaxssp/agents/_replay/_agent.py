@@ -14,13 +14,14 @@ from jaxssp.agents._base import (
     require_few_features,
     sometimes_random,
 )
-from jaxssp.agents._replay._bonus import Outlook
+from jaxssp.agents._outlook import Outlook
 from jaxssp.agents._replay._history import STRETCH, History
 from jaxssp.agents._replay._rule import ReplayRule
-from jaxssp.agents.blocks import Rule, least_index, once
+from jaxssp.agents.blocks import Rule, fold, least_index, once
 from jaxssp.envs._spaces import Space, State
 
 MAX_DENSE = 2048
+RUINOUS = 4  # An action that loses this many episodes' cost is not forced, however new it is.
 
 
 @pytree
@@ -50,9 +51,11 @@ class Replay(Agent):
     def act(self, space: Space, memory: History, key: Array, state: State) -> Array:
         mask, outlook = space.action_mask(state), memory.outlook(self.bonus_scale)
         estimates = once(memory.estimates(space, state))
-        is_neglected = outlook.is_neglected(estimates, mask, self.bonus_scale)
-        ranks = jnp.where(is_neglected, -estimates.novelty, outlook.q_values(estimates, mask)[1])
-        action = least_index(ranks, mask)
+        q_values = outlook.q_values(estimates, mask)[1]
+        ruinous = fold(jnp.minimum, q_values) + RUINOUS * memory.payments.typical_episode
+        bearable = mask & ~(q_values > ruinous)
+        is_neglected = outlook.is_neglected(estimates, bearable, self.bonus_scale)
+        action = least_index(jnp.where(is_neglected, -estimates.novelty, q_values), bearable)
         if space.structure.kind == "one-hot":
             return action
         return sometimes_random(key, memory.payments.escape_chance(space.dim), action, mask)

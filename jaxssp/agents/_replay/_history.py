@@ -15,14 +15,15 @@ from jaxssp._core._numerics import or_one
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree, stack, take
 from jaxssp.agents._base import Transition, blank_row, look_alike
+from jaxssp.agents._outlook import Estimates, Outlook
 from jaxssp.agents._payments import Payments
-from jaxssp.agents._replay._bonus import Estimates, Outlook
 from jaxssp.agents._replay._models import SparseModel, WhitenedModel, read
 from jaxssp.agents.blocks import Sum, fold, once, select
 from jaxssp.envs._spaces import Space, State
 
 STRETCH = 16  # The steps that are replayed together.
 RECENCY = 4  # A stretch ends u⁴ of the way back through the history, for u uniform.
+MOST_CROWDING = 8
 TRACE_DECAY = 0.8
 NOISE_SLOWING = 10
 MOST_SLOWING = 0.15  # For each try. With more, a step would weigh less than in a plain mean.
@@ -121,7 +122,7 @@ class History:
             self, history=history, latest=latest, payments=self.payments.add(step)
         )
         model, error, novelty, is_greedy = after._replayed(
-            self.outlook(bonus_scale), _spread(latest) ** RECENCY, step.valid, learns_new=True
+            self.outlook(bonus_scale), _spread(latest), RECENCY, step.valid, learns_new=True
         )
         # The errors of an action's first tries show where its weights began, and not its noise.
         terms = jnp.stack([step.cost, error**2 * (1 - novelty) ** 3])
@@ -149,20 +150,20 @@ class History:
 
         def replay(count: Array, model: Any) -> Any:
             memory = dataclasses.replace(self, model=model, latest=self.latest - 1)
-            return memory._replayed(outlook, _spread(count), True, learns_new=False)[0]
+            return memory._replayed(outlook, _spread(count), 1, True, learns_new=False)[0]
 
         stretches = jnp.where(self.payments.is_from_log, RELEARNED_STRETCHES, 0)
         return lax.fori_loop(0, stretches, replay, self.model)
 
     def _replayed(
-        self, outlook: Outlook, depth: Array, valid: Any, learns_new: bool
+        self, outlook: Outlook, draw: Array, power: int, valid: Any, learns_new: bool
     ) -> tuple[SparseModel | WhitenedModel, Array, Array, Array]:
-        """The model after a stretch that ends the share `depth` of the way back through the ring.
+        """The model after a stretch that ends `draw` ** `power` of the way back through the ring.
 
         It learns from the step in the latest row too, if `learns_new`. That step's error and
         novelty are returned, and whether it was greedy.
         """
-        back = once((depth * self.held.astype(jnp.float32)).astype(jnp.int32))
+        back = once((draw**power * self.held.astype(jnp.float32)).astype(jnp.int32))
         times = self.latest - back + 1 - STRETCH + jnp.arange(STRETCH + 1, dtype=jnp.int32)
         is_held = times[:-1] >= self.latest - self.held
         # The rows are a stretch, the state that it led to, and then the new step's two.
@@ -177,7 +178,8 @@ class History:
         novelty, variance = (
             _taken(x, rows)[steps] for x in (estimates.novelty, estimates.variance)
         )
-        slowing = self._slowing(novelty, variance)
+        crowding = 1 / jnp.maximum(power * draw.astype(float) ** (power - 1), 1 / MOST_CROWDING)
+        slowing = self._slowing(novelty, variance, crowding)
         replayed, carries, error, slowing = once((replayed, carries, errors[-1], slowing))
         model = self.model.moved(
             features=take(rows.features, steps),
@@ -188,17 +190,19 @@ class History:
         )
         return model, error, novelty[-1], is_greedy[-1]
 
-    def _slowing(self, novelty: Array, variance: Array) -> Array:
+    def _slowing(self, novelty: Array, variance: Array, crowding: Array) -> Array:
         """[STRETCH + 1] What each step adds to the divisor of its change.
 
         It grows with an action's tries, which averages the noise away, but only as far as there is
         noise: news must still travel quickly along sure steps. The ring is an ever smaller sample
-        of the run, so its steps fade against the new ones.
+        of the run, so its steps fade against the new ones. The stretch is replayed `crowding` times
+        as often as the average one, and slowed as much: else an action's last few outcomes would
+        outweigh the rest, and one bad run would end its tries.
         """
         noise = variance / self.payments.typical_episode**2
         slowing = jnp.minimum(NOISE_SLOWING * noise, MOST_SLOWING) / or_one(novelty)
         fading = jnp.sqrt(jnp.maximum(self.payments.time / self.capacity, 1))
-        return jnp.append(slowing[:-1] * fading, slowing[-1])
+        return jnp.append(slowing[:-1] * fading * crowding, slowing[-1])
 
 
 def _rows_of(space: Space, step: Transition) -> _Rows:

@@ -15,7 +15,7 @@ from jax import Array
 from jaxssp._core._arguments import MAX_INT32
 from jaxssp._core._numerics import or_one
 from jaxssp._core._tree import pytree, take
-from jaxssp.agents._replay._bonus import Estimates
+from jaxssp.agents._outlook import Estimates
 from jaxssp.agents.blocks import (
     SparseWeights,
     Sum,

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._tree import pytree
-from jaxssp.agents._replay._bonus import Outlook
+from jaxssp.agents._outlook import Outlook
 from jaxssp.agents._replay._models import (
     SparseModel,
     WhitenedModel,

@@ -1,4 +1,4 @@
-"""How far replay distrusts its estimates, and the Q-values that follow.
+"""How far `lsvi-adaptive` distrusts each action, in replay and on tables.
 
 No constant here has a unit, so neither the unit of cost nor the scale of the features matters.
 """
@@ -82,19 +82,23 @@ class Outlook:
         widened = estimates.widened + self.unknown_cost * novelty**2
         least = fold(jnp.minimum, jnp.where(mask, widened, jnp.inf), axis=-1)[..., None]
         plain = widened - GAP_SHARE * (widened - least)
+        onward = jnp.maximum(plain - estimates.cost, 0)
+        bonus = self.bonus(novelty, estimates.cost, onward, estimates.variance)
+        return plain, jnp.where(mask, plain - bonus, jnp.inf)
+
+    def bonus(self, novelty: Array, cost: Array, onward: Array, variance: Array) -> Array:
+        """The bonus of actions, where `onward` is the mean value of the states that they led to."""
         # An action may be a lottery whose prize, the goal, has not come up yet. A fair one has the
         # variance cost × onward. After n blanks, its chance is hardly more than L / n.
-        onward = jnp.maximum(plain - estimates.cost, 0)
         unseen = onward * jnp.minimum(
-            LOTTERY_SHARE * estimates.cost, JUMP_FACTOR**2 * self.logarithm * onward * novelty
+            LOTTERY_SHARE * cost, JUMP_FACTOR**2 * self.logarithm * onward * novelty
         )
-        variance = NOISE_FACTOR**2 * estimates.variance + unseen + self.base_variance
-        bonus = self.scale * jnp.sqrt(self.logarithm * novelty * variance)
-        return plain, jnp.where(mask, plain - bonus, jnp.inf)
+        variance = NOISE_FACTOR**2 * variance + unseen + self.base_variance
+        return self.scale * jnp.sqrt(self.logarithm * novelty * variance)
 
     def is_neglected(self, estimates: Estimates, mask: Array, bonus_scale: Scalar) -> Array:
         """[] Whether some action has had too few tries for its variance to mean anything."""
-        visits = jnp.where(mask, 1 / or_one(estimates.novelty), 0).sum()
+        usual = jnp.where(mask, 1 / or_one(estimates.novelty), 0).sum() / mask.sum(dtype=float)
         rarest = jnp.where(mask, estimates.novelty, 0).max()
-        tries = TRIES_FACTOR * jnp.maximum(self.scale, bonus_scale) * (jnp.log(visits) - 1)
+        tries = TRIES_FACTOR * jnp.maximum(self.scale, bonus_scale) * (jnp.log(2 * usual) - 1)
         return rarest * tries > 1
