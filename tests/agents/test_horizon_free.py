@@ -294,6 +294,7 @@ def test_on_a_deep_problem_the_search_finds_the_set_and_b_does_not_run_away():
     assert result.diagnostics["infeasible_plans"].max() < 5 and result.pseudo_regret.max() < 2000
 
 
+@pytest.mark.slow
 def test_a_small_first_bound_narrows_the_set_and_leaves_its_radius(env):
     agent = agents.horizon_free(first_bound=0.125)
     memory = agent.init(env.space)

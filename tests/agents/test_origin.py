@@ -165,6 +165,7 @@ def test_every_method_of_every_agent_respects_the_mask(name):
         assert q_values is None or (np.isposinf(q_values) == ~mask[1]).all()
 
 
+@pytest.mark.slow
 def test_a_driver_never_gives_a_tables_missing_action(saved):
     env = envs.from_arrays([[[0, 1], [0, 1], [0, 1]]], [[1, 2, 3]], layout="SAS")
     space = envs.make_space(3, num_states=1, action_mask=[[False, True, True]])
@@ -275,6 +276,7 @@ def grid(**options):
     return envs.with_features(env, envs.tile_coding(env.coordinates, 2, 4, **options))
 
 
+@pytest.mark.slow
 def test_work_stored_on_tilings_whose_shifts_changed_says_how_to_rebuild_them(tmp_path):
     policy = agents.load_policy(STORED / "policies-1" / "five-tilings.npz")
     jaxssp.load_result(STORED / "version-3-five-tilings.npz").save(tmp_path / "again.npz")

@@ -145,6 +145,7 @@ class LiteralWhitened(Literal):
 
 
 @pytest.mark.parametrize("kind", ["sparse", "whitened"])
+@pytest.mark.slow
 def test_replay_equals_its_transcription(x64, kind):
     """With masks, goals, time-outs, padding, free steps and a ring that wraps."""
     rng = np.random.default_rng(0)

@@ -89,6 +89,7 @@ def test_a_problem_keeps_the_values_that_it_was_built_with(cost, set_price):
         assert dear.step(KEY, 0.0, 1)[1] == 5
 
 
+@pytest.mark.slow
 def test_a_sweep_and_its_hash_are_those_of_the_problem_as_built(set_price):
     def sweep(env, episodes, **options):
         return jaxssp.sweep(env, agents.uniform(), 2, episodes, keep_state=True, **options)
@@ -340,6 +341,7 @@ def test_an_experiment_records_what_a_users_agent_does_when_it_runs(set_price, t
         assert plan.run(tmp_path).table()[0]["mean"] == 0
 
 
+@pytest.mark.slow
 def test_a_driver_runs_what_its_agent_reads_now(set_price):
     for price, action in (1.0, 0), (5.0, 1):
         set_price(price)

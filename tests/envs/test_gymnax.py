@@ -135,6 +135,7 @@ def test_ends_that_may_be_no_goals_are_not_counted_as_such(corridor, message):
         envs.from_gymnax(corridor, cost=1.0)
 
 
+@pytest.mark.slow
 def test_each_remedy_gives_the_problem_that_it_names():
     corridor = Corridor(-1, 2, (-50, -1, -1))
 
@@ -234,6 +235,7 @@ class Drift(Corridor):
 
 
 @pytest.mark.parametrize("right, clock, steps", [(0.75, 99, 2), (2, 99, 7), (9, 6, 6)])
+@pytest.mark.slow
 def test_a_limit_that_the_step_tests_ends_nothing_and_changes_nothing_else(right, clock, steps):
     env = envs.from_gymnax(Drift(0, right, (), clock), cost=jnp.negative, goal="end")
     assert env.reset(KEY)["observation"] == 0.25

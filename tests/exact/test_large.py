@@ -11,6 +11,7 @@ from jaxssp._exact import _chains, _search, _solver
 from jaxssp.envs._finite import exact
 
 
+@pytest.mark.slow
 def test_it_keeps_free_loops_ties_and_dead_ends_exact(monkeypatch):
     monkeypatch.setattr(_search, "_FEW_STATES", 0)
     monkeypatch.setattr(_chains, "ALWAYS_FACTORED", 0)

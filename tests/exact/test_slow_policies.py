@@ -218,6 +218,7 @@ def test_a_sum_that_settles_after_two_steps_were_made_one(monkeypatch):
     np.testing.assert_allclose(capped(moves, costs, 19_999), by_steps(moves, costs, 19_999), 1e-11)
 
 
+@pytest.mark.slow
 def test_a_cap_matches_rollouts_also_past_the_edge_of_a_dead_end():
     # Action 0 ends, stays, or falls into a pit that costs 3 a step. Action 1 is safe.
     transitions = [[[0.5, 0.2, 0.3], [0, 0, 1]], [[0, 1, 0], [0, 1, 0]]]

@@ -164,6 +164,7 @@ def test_the_engines_agree_where_newton_steps_fail(x64):
     assert 0 < fallbacks < plans / 10
 
 
+@pytest.mark.slow
 def test_the_engines_agree_where_the_recursion_does_not_settle(x64):
     still_moving = 0
     for seed in range(8):

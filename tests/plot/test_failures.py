@@ -153,6 +153,7 @@ def test_a_difference_says_who_failed_and_that_one_is_not_the_better():
     assert [rows[0][name] for name in ("mean", "first_failed", "second_failed")] == [-4, 1, 0]
 
 
+@pytest.mark.slow
 def test_failures_among_the_choosing_seeds_are_in_every_file(tmp_path, monkeypatch):
     found = report(a_1=[NAN, 1, 1, 3], a_2=[NAN, NAN, 1, 1], b_1=[5] * 4)
     legends, set_title = [], _pictures.set_title

@@ -89,6 +89,7 @@ def test_a_report_ranks_by_the_total_or_by_the_last_quarter():
         report.ranked_by("best")
 
 
+@pytest.mark.slow
 def test_a_plane_through_four_coordinates(ax):
     env = envs.with_features(envs.acrobot(), lambda state: state)
     memory = agents.sarsa().init(env.space)

@@ -39,6 +39,7 @@ def test_the_legend_is_the_callers_but_tells_of_failures(result):
     assert [text.get_text() for text in legend.get_texts()] == ["Ours"]
 
 
+@pytest.mark.slow
 def test_a_report_has_embedded_fonts_readable_names_and_inert_latex(tmp_path):
     learner = {"name": "uniform", "label": r"[a]_b & 5% \input{x}"}
     report = Experiment([{"name": "detour", "slowness": 1.5}], [learner], 4, 50).run(tmp_path)

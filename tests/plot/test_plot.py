@@ -42,6 +42,7 @@ def test_arrows_and_visits_follow_the_only_way_to_the_goal():
     np.testing.assert_array_equal(visits, [[3, np.nan, np.nan], [3, 3, 3]])
 
 
+@pytest.mark.slow
 def test_the_square_is_drawn_with_its_start_at_the_bottom_left(ax):
     env = envs.navigation()
     values = picture(plot.values(env, ax))

@@ -18,6 +18,7 @@ def coin():
     return envs.from_arrays([[[0.75, 0.25]]], [[2.0]])
 
 
+@pytest.mark.slow
 def test_the_mean_its_interval_and_the_lengths(coin):
     played = jaxssp.rollouts(coin, agents.uniform(), KEY, 2500)
     assert played.costs.shape == (2500,) and played.success_rate == 1

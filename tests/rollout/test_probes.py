@@ -69,6 +69,7 @@ def test_a_sweep_keeps_its_bits_and_resumes_its_probes_from_a_file(env, engine, 
 
 
 @pytest.mark.filterwarnings("ignore:.*seeds failed")
+@pytest.mark.slow
 def test_points_that_were_not_reached_are_marked_and_filled_later(env):
     whole = sweep(env, 6, POINTS)
     stopped = sweep(env, 6, POINTS, max_steps=int(np.median(whole.step_counts[:, 2])))
