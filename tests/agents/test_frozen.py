@@ -60,8 +60,8 @@ def test_each_agent_freezes_to_its_own_policy_and_survives_a_file(env, name, tmp
         (lambda: envs.random_mdp(0, 4), "sarsa", "sparse"),
         (lambda: envs.navigation(2), "lsvi-ucb", "linear"),
         (lambda: envs.puddle_world("radial", 3), "lsvi-adaptive", "linear"),
-        (lambda: envs.puddle_world("radial", 5), "lsvi-adaptive", "linear"),
-        (lambda: envs.puddle_world(side=3, tilings=2), "lsvi-adaptive", "sparse"),
+        (lambda: envs.puddle_world("radial", 5), "lsvi-adaptive", "replay"),
+        (lambda: envs.puddle_world(side=3, tilings=2), "lsvi-adaptive", "replay"),
     ],
 )
 @slow
@@ -70,8 +70,10 @@ def test_every_form_of_features_keeps_its_q_values(x64, build, name, kind, tmp_p
     states = jnp.arange(4) if isinstance(env, envs.FiniteEnv) else POINTS.astype(float)
     agent, memory = learned(env, name)
     for bonus in True, False:
-        policy = reloaded(agent.frozen(env.space, memory, bonus=bonus), tmp_path)
         planner = agent if bonus or name == "sarsa" else agent.replace(bonus_scale=0)
+        # Else lsvi-adaptive would add its penalty, which `test_caution` checks.
+        source, keeps = (planner, True) if name == "lsvi-adaptive" else (agent, bonus)
+        policy = reloaded(source.frozen(env.space, memory, bonus=keeps), tmp_path)
         gaps = q_table(policy, env, states) - planner.fresh_q_values(env.space, memory, states)
         # Without its bonus, a policy also leaves out the surcharge, which all actions share.
         np.testing.assert_allclose(gaps if bonus else gaps - gaps[0, 0], 0, atol=1e-8)
