@@ -14,6 +14,9 @@ from jaxssp.agents._payments import Payments
 from jaxssp.agents.blocks import fold
 
 GAP_SHARE = 0.8  # The weights hold each action's gap to the best one at 1 / (1 − 0.8) of its size.
+# That share of every Q rests on the weights of the best-looking action. Play tries that action and
+# corrects them, but a log may never do so. Above a half, the weights can then diverge.
+GAP_SHARE_ON_LOG = 0.4
 
 NOISE_FACTOR = 0.85
 LOTTERY_SHARE = 0.4
@@ -22,10 +25,11 @@ TRIES_FACTOR = 0.7
 MATURITY = 7  # The episodes, for each unit of information, at which the bonus has grown to 1.
 LUMPINESS_FACTOR = 4
 
-# The penalty's scale; its least σ, in mean costs of a step; and an untried action's extra cost, in
-# mean costs of an episode. Play has tested an agent's own choices, and nothing has tested a log's.
-CAUTION_AFTER_PLAY = 0.25, 2, 4
-CAUTION_AFTER_LOG = 1, 32, 16
+# The penalty's scale, and its least σ in mean costs of a step. Play has tested an agent's own
+# choices, and nothing has tested a log's.
+CAUTION_AFTER_PLAY = 0.25, 2
+CAUTION_AFTER_LOG = 1, 32
+UNKNOWN_COST = 4  # What an untried action costs more, in mean costs of an episode.
 
 
 @pytree
@@ -53,6 +57,7 @@ class Outlook:
     logarithm: Array  # [] L = ln(e + k)
     base_variance: Array  # [] Added to that of every action.
     unknown_cost: Array  # [] Added to the widened Q of an action that was never tried.
+    gap_share: Array  # [] The part of each gap in the widened Q that is taken off again.
 
     @classmethod
     def hopeful(cls, payments: Payments, information: Array, bonus_scale: Scalar) -> Self:
@@ -66,22 +71,24 @@ class Outlook:
         episodes = payments.episodes.astype(float)
         age = episodes / (information + 1) * (1 + LUMPINESS_FACTOR * payments.lumpiness) / MATURITY
         scale = bonus_scale * jnp.minimum(age, jnp.sqrt(1 + jnp.log(jnp.maximum(age, 1)) / 2))
-        return cls(scale, jnp.log(jnp.e + episodes), jnp.zeros(()), jnp.zeros(()))
+        zero = jnp.zeros(())
+        return cls(scale, jnp.log(jnp.e + episodes), zero, zero, _gap_share(payments))
 
     @classmethod
     def cautious(cls, payments: Payments) -> Self:
         """The outlook of a policy that will learn no more."""
         sizes = jnp.array(CAUTION_AFTER_LOG, float), jnp.array(CAUTION_AFTER_PLAY, float)
-        scale, sigma, unknown = jnp.where(payments.is_from_log, *sizes)
+        scale, sigma = jnp.where(payments.is_from_log, *sizes)
         variance = (sigma * payments.per_step) ** 2
-        return cls(-scale, jnp.ones(()), variance, unknown * payments.typical_episode)
+        unknown = UNKNOWN_COST * payments.typical_episode
+        return cls(-scale, jnp.ones(()), variance, unknown, _gap_share(payments))
 
     def q_values(self, estimates: Estimates, mask: Array) -> tuple[Array, Array]:
         """[..., A] The estimates of Q, and the same less the bonus, or ∞ outside `mask`."""
         novelty = estimates.novelty
         widened = estimates.widened + self.unknown_cost * novelty**2
         least = fold(jnp.minimum, jnp.where(mask, widened, jnp.inf), axis=-1)[..., None]
-        plain = widened - GAP_SHARE * (widened - least)
+        plain = widened - self.gap_share * (widened - least)
         onward = jnp.maximum(plain - estimates.cost, 0)
         bonus = self.bonus(novelty, estimates.cost, onward, estimates.variance)
         return plain, jnp.where(mask, plain - bonus, jnp.inf)
@@ -102,3 +109,7 @@ class Outlook:
         rarest = jnp.where(mask, estimates.novelty, 0).max()
         tries = TRIES_FACTOR * jnp.maximum(self.scale, bonus_scale) * (jnp.log(2 * usual) - 1)
         return rarest * tries > 1
+
+
+def _gap_share(payments: Payments) -> Array:
+    return jnp.where(payments.is_from_log, GAP_SHARE_ON_LOG, GAP_SHARE).astype(float)

@@ -17,7 +17,7 @@ _ON_TABLE = "lsvi-adaptive, on the table"
 
 
 def _study(
-    built: Mapping[str, Callable[[], envs.Env]], figure: Figure, budget: Budget
+    built: Mapping[str, Callable[[], envs.Env]], figure: Figure, budget: Budget, rivals: bool
 ) -> list[Finding]:
     budget, findings = budget.with_seeds(SEEDS), []
     episodes = budget.episodes(EPISODES)
@@ -25,7 +25,7 @@ def _study(
     labels = budget.values(list(built), 1)
     for place, label in enumerate(labels):
         ax = figure.add_subplot(1, len(labels), place + 1)
-        for name, curves in _curves(built[label](), points, budget):
+        for name, curves in _curves(built[label](), points, budget, rivals):
             style = {"ls": "--"} if name == _ON_TABLE else {}
             tools.draw(ax, points, tools.bootstrap(curves), name, marker="", **style)
             slope = tools.slope(points[1:])(curves[1:].mean(axis=1))
@@ -37,23 +37,29 @@ def _study(
 
 
 def tuned(figure: Figure, budget: Budget) -> list[Finding]:
-    return _study(problems.TUNED, figure, budget)
+    return _study(problems.TUNED, figure, budget, rivals=True)
 
 
 def held_out(figure: Figure, budget: Budget) -> list[Finding]:
-    return _study(problems.HELD_OUT, figure, budget)
+    return _study(problems.HELD_OUT, figure, budget, rivals=False)
 
 
-def _curves(env: envs.Env, points: list[int], budget: Budget) -> Iterator[tuple[str, np.ndarray]]:
-    """Each agent's name, and its pseudo-regret [points, seeds]."""
+def _curves(
+    env: envs.Env, points: list[int], budget: Budget, rivals: bool
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Each agent's name, and its pseudo-regret [points, seeds].
+
+    `rivals` adds two agents with a theorem. They are slow on a large table, so they get few seeds.
+    """
     is_finite = isinstance(env, envs.FiniteEnv)
     for name in budget.values(["lsvi-adaptive", "sarsa"], 1):
         yield name, (tools.regret if is_finite else _on_ferry)(env, name, points, budget)
     if is_finite and not budget.quick:
         table, few = envs.with_features(env, None), budget.with_seeds(4)
         yield _ON_TABLE, tools.regret(table, "lsvi-adaptive", points, budget)
-        yield "lsvi-ucb", tools.regret(table, "lsvi-ucb", points, few, replan="doubling")
-        yield "eb-ssp", tools.regret(table, "eb-ssp", points, few)
+        if rivals:
+            yield "lsvi-ucb", tools.regret(table, "lsvi-ucb", points, few, replan="doubling")
+            yield "eb-ssp", tools.regret(table, "eb-ssp", points, few)
 
 
 def _on_ferry(env: envs.Env, name: str, points: list[int], budget: Budget) -> np.ndarray:

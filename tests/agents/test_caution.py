@@ -19,10 +19,10 @@ CASES = {
 }
 
 
-def log_of(random_share, steps=1500):
+def log_of(random_share, steps=1500, grid=GRID):
     """Steps of the optimal policy, mixed with random actions."""
-    rng, best = np.random.default_rng(0), np.asarray(GRID.reference.gaps).argmin(axis=1)
-    step, keys = jax.jit(GRID.step), jax.random.split(jax.random.key(0), steps)
+    rng, best = np.random.default_rng(0), np.asarray(grid.reference.gaps).argmin(axis=1)
+    step, keys = jax.jit(grid.step), jax.random.split(jax.random.key(0), steps)
     state, rows = 0, []
     for key in keys:
         action = rng.integers(4) if rng.random() < random_share else best[state]
@@ -47,6 +47,20 @@ def test_a_policy_from_a_log_is_nearly_optimal_and_survives_a_file(case, logs, t
         driver.frozen().save(tmp_path / "policy.npz")
         policy = agents.load_policy(tmp_path / "policy.npz")
         assert jaxssp.evaluate(env, policy)[0] < 1.08 * jaxssp.solve(GRID).initial_value
+
+
+@pytest.mark.parametrize("share", [0.1, 0.3])
+def test_values_from_a_log_stay_bounded_on_overlapping_features(share):
+    rows = ["S.......", "........", *["...#...."] * 3, "........", "........", ".......G"]
+    grid = envs.gridworld("\n".join(rows), slip=0.1)
+    env = envs.with_features(grid, "radial", side=6)
+    driver = jaxssp.Driver(agents.lsvi_adaptive(), env)
+    driver.fit(*log_of(share, 3000, grid))
+    policy, best = driver.frozen(), jaxssp.solve(grid).initial_value
+    assert policy.rule.kind == "replay"
+    assert jaxssp.evaluate(env, policy)[0] < 1.08 * best
+    for weights in driver.memory.model.weights, policy.rule.weights:
+        assert np.abs(weights).max() < 10 * best
 
 
 @pytest.mark.parametrize("case", ["sparse", "dense, by least squares"])

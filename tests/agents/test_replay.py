@@ -23,6 +23,10 @@ class Literal:
         self.features, self.mask, self.bonus_scale = features, mask, bonus_scale
         self.weights = np.zeros((A, features.shape[1]))
         self.rows, self.seen, self.costs, self.episodes, self.information = [], [], [], 0, 0.0
+        self.foreign = 0
+
+    def is_log(self):
+        return self.foreign > len(self.costs) // 3
 
     def sizes(self):
         """G and L."""
@@ -43,7 +47,7 @@ class Literal:
         """Q, and Q less the bonus."""
         (growth, log), widened = sizes, self.weights @ self.features[state]
         least = widened[self.mask[state]].min()
-        plain = least + 0.2 * (widened - least)
+        plain = least + (0.6 if self.is_log() else 0.2) * (widened - least)
         x, cost, variance = np.array([self.known(state, action) for action in range(A)]).T
         onward = np.maximum(plain - cost, 0)
         unseen = np.minimum(0.4 * cost * onward, 0.49 * log * onward**2 * x)
@@ -97,6 +101,7 @@ class Literal:
         self.weights = self.weights + self.change(stretch, step, error / (1 + slowing_of(step)))
         self.seen.append((step.state, step.action, step.cost, error**2 * (1 - x) ** 3))
         self.information += x
+        self.foreign += q[step.state][1][step.action] > q[step.state][1].min()
 
 
 class LiteralSparse(Literal):
@@ -147,7 +152,10 @@ class LiteralWhitened(Literal):
 @pytest.mark.parametrize("kind", ["sparse", "whitened"])
 @pytest.mark.slow
 def test_replay_equals_its_transcription(x64, kind):
-    """With masks, goals, time-outs, padding, free steps and a ring that wraps."""
+    """With masks, goals, time-outs, padding, free steps and a ring that wraps.
+
+    The actions are greedy at first, and then random, so that the steps come to count as a log.
+    """
     rng = np.random.default_rng(0)
     mask = rng.random((S, A)) < 0.7
     mask[np.arange(S), rng.integers(0, A, S)] = True
@@ -165,7 +173,11 @@ def test_replay_equals_its_transcription(x64, kind):
     )
     memory, plans, forced = plan(agent, space, agent.init(space), KEY, 0), 0, []
     for t, step in enumerate(logged_steps(rng, mask, STEPS)):
-        if t > 60 and t % 4 == 0 and memory.payments.escape_chance(space.dim) == 0:
+        if t < 70:
+            assert not literal.is_log()
+            greedy = literal.q(step.state, literal.sizes())[1].argmin()
+            step = dataclasses.replace(step, action=np.int32(greedy))
+        if t > 40 and t % 4 == 0 and memory.payments.escape_chance(space.dim) == 0:
             action, is_forced = literal.action(step.state)
             assert act(agent, space, memory, KEY, step.state) == action
             forced.append(is_forced)
@@ -181,6 +193,7 @@ def test_replay_equals_its_transcription(x64, kind):
     np.testing.assert_allclose(found, hopeful, atol=1e-9)
     assert agent.policy(space, memory).tolist() == hopeful.argmin(axis=1).tolist()
     assert plans == (2 if kind == "whitened" else 0) and len(literal.rows) > STEPS
+    assert literal.is_log()
     assert (plain - hopeful)[mask].mean() > 0.01 and 0 < np.mean(forced) < 1
 
 

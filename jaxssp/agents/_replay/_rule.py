@@ -25,7 +25,7 @@ class ReplayRule(Rule):
 
     weights: Array  # [k, A] if sparse, and [A, k] if dense.
     tallies: Array
-    outlook: Array  # [4] The fields of `Outlook`.
+    outlook: Array  # [5] The fields of `Outlook`.
     inverse: Array | None = None  # Only if dense.
 
     kind: ClassVar[str] = "replay"
