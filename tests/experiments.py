@@ -35,9 +35,9 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def start(folder, *words, text=FILE, devices=1):
+def start(folder, *words, text=FILE, devices=1, program=("-m", "jaxssp")):
     (folder / "a.toml").exists() or (folder / "a.toml").write_text(text)
-    command = [sys.executable, "-m", "jaxssp", "sweep", "a.toml", "--out", "out", *words]
+    command = [sys.executable, *program, "sweep", "a.toml", "--out", "out", *words]
     variables = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
     # A test run in the background ignores Ctrl-C, and a child would inherit that.
     ignored = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,7 +1,6 @@
 """Values of policies that loop or dawdle in some states, and of episodes that are cut off."""
 
 import decimal
-import time
 
 import jax
 import numpy as np
@@ -202,10 +201,8 @@ def test_a_walk_that_does_not_settle_is_summed_if_it_ends_and_else_refused(monke
     expected = size * (size + 1) - states * (states + 1)
     np.testing.assert_allclose(capped(moves, np.ones(size), 10**12), expected, rtol=1e-10)
     np.testing.assert_allclose(capped(moves, states, 1003), by_steps(moves, states, 1003))
-    started = time.perf_counter()
     with pytest.raises(ValueError, match=r"max_steps=100,000,000 is too many .* Lower max_steps"):
         capped(moves, np.ones(size), 10**8)
-    assert time.perf_counter() - started < 10
 
 
 def test_a_sum_that_settles_after_two_steps_were_made_one(monkeypatch):

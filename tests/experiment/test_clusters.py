@@ -15,6 +15,16 @@ from oracles import assert_same
 from jaxssp._sweep import _sizing, _tiles
 from jaxssp.experiment import Experiment, _hosts, load_report
 
+# A chunk of the usual length can be a whole sweep on a fast machine. With the shortest chunks, a
+# sweep writes thousands of checkpoints on any machine, and a signal often arrives inside one.
+IN_SHORTEST_CHUNKS = """
+from jaxssp._cli import main
+from jaxssp._sweep import _tiles
+
+_tiles._CHUNK_SECONDS = 1e-9
+raise SystemExit(main())
+"""
+
 
 def job():
     with socket.socket() as probe:
@@ -55,16 +65,18 @@ def test_devices_and_processes_change_no_bit(tmp_path):
         assert_same(arrays(load_report(tmp_path / name / "out")), arrays(whole))
 
 
-@pytest.mark.parametrize("engine, episodes", [("fused", 400_000), ("jax", 20_000)])
+@pytest.mark.parametrize("engine", ["fused", "jax"])
 @pytest.mark.slow
 def test_a_sweep_that_is_killed_and_lengthened_equals_one_that_never_stopped(
-    tmp_path, monkeypatch, engine, episodes
+    tmp_path, monkeypatch, engine
 ):
+    episodes = 20_000
     text = FILE.replace("= 50", f"= {episodes}").replace("= 11", "= 3").replace("0.5, ", "")
     text = f'checkpoint_seconds = 0\nengine = "{engine}"\n{text}horizon = 100\n'
     rng = np.random.default_rng(0)
     for how, code in (signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130):
-        before, process = stamps(tmp_path), start(tmp_path, text=text)
+        before = stamps(tmp_path)
+        process = start(tmp_path, text=text, program=("-c", IN_SHORTEST_CHUNKS))
         wait_for_progress(tmp_path, process, before)
         time.sleep(0.05 * rng.random())
         process.send_signal(how)
