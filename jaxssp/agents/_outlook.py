@@ -100,6 +100,9 @@ class Outlook:
         unseen = onward * jnp.minimum(
             LOTTERY_SHARE * cost, JUMP_FACTOR**2 * self.logarithm * onward * novelty
         )
+        # Two or three tries may all have slipped, however cheap the action is. This term fades so
+        # fast that all its bonuses together come to a few times `onward`.
+        unseen += onward**2 * novelty**3
         variance = NOISE_FACTOR**2 * variance + unseen + self.base_variance
         return self.scale * jnp.sqrt(self.logarithm * novelty * variance)
 

@@ -30,7 +30,7 @@ def literal_table_bonus(history, last_values):
     for pair, own in outcomes.items():
         x, (cost, onward) = 1 / (1 + len(own)), np.mean(own, axis=0)
         variance = np.var(own, axis=0).sum() + 0.1 * log * x * min(cost, 2 * typical) ** 2
-        unseen = min(0.4 * cost * onward, 0.49 * log * x * onward**2)
+        unseen = min(0.4 * cost * onward, 0.49 * log * x * onward**2) + onward**2 * x**3
         bonus[pair] = 0.7 * growth * np.sqrt(log * x * (0.85**2 * variance + unseen))
     return bonus
 

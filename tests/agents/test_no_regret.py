@@ -36,6 +36,12 @@ def test_doubt_draws_the_agent_along_a_corridor():
     assert (regret[:, -1] - regret[:, -2]).max() < 40
 
 
+def test_two_slips_do_not_hide_the_path_through_the_sea():
+    """A seed that has not found it pays 0.35 an episode. Without the bonus's last term, six do."""
+    regret = jaxssp.sweep(on_features(envs.deep_sea()), REPLAY, 64, 1000, record=2).pseudo_regret
+    assert (regret[:, 1] - regret[:, 0]).max() < 50
+
+
 def test_a_cheap_wait_does_not_hold_replay():
     for wait in 0, 0.01, 0.3, 1:
         env = envs.from_arrays([[[1, 0], [0.9, 0.1]]], [[wait, 2]], layout="SAS")

@@ -50,7 +50,7 @@ class Literal:
         plain = least + (0.6 if self.is_log() else 0.2) * (widened - least)
         x, cost, variance = np.array([self.known(state, action) for action in range(A)]).T
         onward = np.maximum(plain - cost, 0)
-        unseen = np.minimum(0.4 * cost * onward, 0.49 * log * onward**2 * x)
+        unseen = np.minimum(0.4 * cost * onward, 0.49 * log * onward**2 * x) + onward**2 * x**3
         bonus = growth * np.sqrt(log * x * (0.85**2 * variance + unseen))
         return plain, np.where(self.mask[state], plain - bonus, np.inf)
 
