@@ -37,7 +37,7 @@ def test_doubt_draws_the_agent_along_a_corridor():
 
 
 def test_two_slips_do_not_hide_the_path_through_the_sea():
-    """A seed that has not found it pays 0.35 an episode. Without the bonus's last term, six do."""
+    """A seed that has not found it pays 0.35 an episode. Without the bonus's last term, some do."""
     regret = jaxssp.sweep(on_features(envs.deep_sea()), REPLAY, 64, 1000, record=2).pseudo_regret
     assert (regret[:, 1] - regret[:, 0]).max() < 50
 
