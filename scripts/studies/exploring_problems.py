@@ -1,4 +1,4 @@
-"""Problems that need exploring. The last three were written once the defaults were fixed."""
+"""Problems that need exploring. The defaults were not chosen on the last three."""
 
 from collections.abc import Callable
 
