@@ -74,7 +74,7 @@ def _facts(devices: list[Any]) -> dict[str, str]:
 
 def _compiler(architecture: str | None) -> str:
     try:
-        return _build.compiler_version(_build.Variant(False, 1, 1, 1, False, architecture))
+        return _build.compiler_version(_build.Variant("", "", (), False, architecture))
     except (OSError, subprocess.CalledProcessError) as error:
         return f"none that works ({error})"
 

@@ -1,9 +1,10 @@
-"""The fused kernel: a linear agent's whole run as one C++ function, for the CPU and for CUDA.
+"""The fused kernel: agents in C++, for the CPU and for CUDA.
 
 The JAX code defines every algorithm. The kernel only advances the same state more quickly.
 """
 
-from jaxssp._fused._binding import Kernel, is_faster, kernel_for, obstacle
+from jaxssp._fused._binding import is_faster, kernel_for, obstacle, simulates_in_xla
 from jaxssp._fused._build import BuildError
+from jaxssp._fused._kernel import Kernel
 
-__all__ = ["BuildError", "Kernel", "is_faster", "kernel_for", "obstacle"]
+__all__ = ["BuildError", "Kernel", "is_faster", "kernel_for", "obstacle", "simulates_in_xla"]

@@ -41,14 +41,11 @@ class BuildError(RuntimeError):
 class Variant:
     """All that is fixed when the kernel is compiled."""
 
-    float64: bool
-    states: int
-    actions: int
-    dim: int
-    own_problems: bool  # Each seed has its own tables.
+    source: str  # The file in `kernel/` with the handlers, without its ending.
+    agent: str  # Likewise the agent's header.
+    sizes: tuple[tuple[str, int], ...]  # By the names of their macros.
+    float64: bool = False
     architecture: str | None = None  # A GPU's, such as "sm_90"; None for this host's CPU.
-    agent: str = "lsvi_ucb"  # The agent's header in `kernel/`, without its ending.
-    shortlists: bool = True  # If False, a CPU runs CUDA's recursion. Tests compare the two.
 
     @property
     def platform(self) -> str:
@@ -70,15 +67,7 @@ def command(variant: Variant) -> list[str]:
         if words[0] in from_pip:
             words.append(f"-L{Path(words[0]).parents[1] / 'lib'}")
         words += [f"-arch={variant.architecture}", *_CUDA_FLAGS.split()]
-    macros = {
-        "FLOAT64": int(variant.float64),
-        "STATES": variant.states,
-        "ACTIONS": variant.actions,
-        "DIM": variant.dim,
-        "OWN_PROBLEMS": int(variant.own_problems),
-        "AGENT": variant.agent,
-        "SHORTLISTS": int(variant.shortlists),
-    }
+    macros = {"AGENT": variant.agent, "FLOAT64": int(variant.float64), **dict(variant.sizes)}
     return [*words, "-std=c++17", *(f"-DJAXSSP_{name}={value}" for name, value in macros.items())]
 
 
@@ -97,7 +86,7 @@ def load(variant: Variant) -> tuple[str, ctypes.CDLL]:
     try:
         words = command(variant)
         name = f"jaxssp-{_identity(variant, words)}"
-        return name, _cached(name) or _compiled(name, words)
+        return name, _cached(name) or _compiled(name, [*words, SOURCE / f"{variant.source}.cc"])
     except (OSError, subprocess.CalledProcessError) as error:
         said = (getattr(error, "stderr", None) or str(error)).strip().splitlines() or [""]
         cause = next((line for line in said if "error" in line.lower()), said[-1])
@@ -143,10 +132,10 @@ def _cached(name: str) -> ctypes.CDLL | None:
     return None
 
 
-def _compiled(name: str, words: list[str]) -> ctypes.CDLL:
+def _compiled(name: str, words: list[str | Path]) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as scratch:
         built = Path(scratch) / "kernel.so"
-        _run(*words, "-isystem", jax.ffi.include_dir(), "-shared", SOURCE / "entry.cc", "-o", built)
+        _run(*words, "-isystem", jax.ffi.include_dir(), "-shared", "-o", built)
         content = built.read_bytes()
         # A cache that cannot be written costs only time.
         with contextlib.suppress(OSError), replacing(_path(name, content)) as file:

@@ -8,7 +8,7 @@ is. Its run is therefore the same whatever runs beside it, and wherever the loop
 import dataclasses
 import enum
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import chex
@@ -21,9 +21,10 @@ from jaxssp._core._arguments import MAX_INT32
 from jaxssp._core._loops import count_lanes, once, varying, while_any_lane
 from jaxssp._core._numerics import Sum
 from jaxssp._core._philox import as_run_key, philox_key
+from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status, first_failure
-from jaxssp._core._tracing import keyed_by_code
-from jaxssp._core._tree import pytree, select
+from jaxssp._core._tracing import keyed_by_code, tracing_as
+from jaxssp._core._tree import in_default_float, pytree, select
 from jaxssp.agents._base import Agent, Memory, Transition
 from jaxssp.envs._base import Env, Reference
 from jaxssp.envs._finite import FiniteEnv
@@ -93,6 +94,21 @@ class _Loop:
     @property
     def passes(self) -> Array:
         return jnp.stack([self.plans, self.steps])
+
+
+@usual_promotion
+def over_lanes(function: Callable[..., Any], job: Job, *lanes: Any, out_axes: Any = 0) -> Any:
+    """Map `function(job, ...)` over the lanes of a tile, each with its own job."""
+
+    def one(own: dict[str, Any], *lane: Any) -> Any:
+        return function(dataclasses.replace(job, lane_agents=None, **own), *lane)
+
+    own = {"env": job.env, "agent": job.agent, "reference": job.reference}
+    axes: dict[str, int | None] = dict.fromkeys(own, 0 if job.env.batch_shape else None)
+    if job.lane_agents is not None:
+        own["agent"], axes["agent"] = job.lane_agents, 0
+    with tracing_as(job.code):
+        return jax.vmap(one, (axes, *[0] * len(lanes)), out_axes)(in_default_float(own), *lanes)
 
 
 def streams_of(key: Array) -> Array:
@@ -231,6 +247,11 @@ def _plan(job: Job, streams: Array, state: RunState, active: Array) -> RunState:
     return select(active, planned, state)
 
 
+def written(table: Array, row: Array, index: Array, condition: Array) -> Array:
+    """`table`, with `row` at `index` if `condition` holds and the table is that long."""
+    return table.at[jnp.where(condition, index, len(table))].set(row, mode="drop")
+
+
 def _step(job: Job, streams: Array, progress: Progress, active: Array) -> Progress:
     env, agent, state = job.env, job.agent, progress.state
     here = state.env_state
@@ -280,19 +301,16 @@ def _step(job: Job, streams: Array, progress: Progress, active: Array) -> Progre
         status=jnp.where(active, first_failure(failure, agent.status(memory)), state.status),
     )
 
-    def write(table: Array, row: Array, index: Array, condition: Array) -> Array:
-        return table.at[jnp.where(condition, index, len(table))].set(row, mode="drop")
-
     due = ended & (episodes - progress.first_episode == job.points[progress.recorded])
     trajectory = progress.trajectory
     if trajectory is not None:
         index = state.steps - progress.first_step
-        trajectory = jax.tree.map(lambda t, x: write(t, x, index, valid), trajectory, step)
+        trajectory = jax.tree.map(lambda t, x: written(t, x, index, valid), trajectory, step)
     return dataclasses.replace(
         progress,
         state=after,
         recorded=progress.recorded + jnp.int32(due),
-        curves=write(progress.curves, totals.value, progress.recorded, due),
-        step_counts=write(progress.step_counts, after.steps, progress.recorded, due),
+        curves=written(progress.curves, totals.value, progress.recorded, due),
+        step_counts=written(progress.step_counts, after.steps, progress.recorded, due),
         trajectory=trajectory,
     )

@@ -13,8 +13,7 @@ from jaxssp import _fused
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status
 from jaxssp._rollout import _loop
-from jaxssp._rollout._loop import Job, Progress
-from jaxssp._sweep._lanes import over_lanes
+from jaxssp._rollout._loop import Job, Progress, over_lanes
 
 _CALLS_IN_A_CHUNK = 4
 
@@ -48,7 +47,7 @@ def advance_in_jax(
 def advance_fused(
     job: Job, streams: Array, progress: Progress, seconds: Array, kernel: _fused.Kernel
 ) -> tuple[Progress, Pause]:
-    progress = kernel.advance(job, streams, progress, seconds)
+    progress = kernel.entry.advance(kernel, job, streams, progress, seconds)
     return progress, _pause(job, progress)
 
 

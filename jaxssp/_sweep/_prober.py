@@ -9,10 +9,9 @@ from jax import Array
 
 from jaxssp._core._tree import num_bytes
 from jaxssp._rollout import _probing
-from jaxssp._rollout._loop import Job, Progress, Stream
+from jaxssp._rollout._loop import Job, Progress, Stream, over_lanes
 from jaxssp._rollout._probe_files import in_classes_of
 from jaxssp._rollout._probing import Probed
-from jaxssp._sweep._lanes import over_lanes
 
 
 @functools.partial(jax.jit, static_argnames="points")

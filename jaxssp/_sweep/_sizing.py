@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from jaxssp import _fused
 from jaxssp._core._arguments import integer
 from jaxssp._core._tree import num_bytes
 from jaxssp._rollout._loop import Job
@@ -142,9 +143,9 @@ def size(
     problem_bytes = num_bytes(job.env) if own_problems else 0
     state_bytes = _STATE_COPIES * (num_bytes(shapes) + probes + problem_bytes)
     # The kernel works on a whole vector of seeds, however few of them are real.
-    vector_bytes = _FUSED_CPU_LANES * num_bytes(shapes.state)
+    vector_bytes = _FUSED_CPU_LANES * num_bytes(shapes.state) if _runs_whole("fused", job) else 0
     least_width = 1 if tile_width is None else integer("tile_width", tile_width)
-    if engine == "auto" and least_width * state_bytes + vector_bytes > room:
+    if engine == "auto" and vector_bytes and least_width * state_bytes + vector_bytes > room:
         engine = "jax"
     engine = choose(engine, job, devices[0], own_problems=own_problems)
     workspace = (
@@ -159,7 +160,7 @@ def size(
         fitting = (room - fixed_bytes) / seed_bytes / (_GROWTH if can_grow(job, shapes) else 1)
         widest = _power_of_two_up_to(min(_widest(job, engine, on_cpu), fitting))
         lanes, places = num_lanes or num_seeds, threads * len(devices) * processes
-        if width_changes_bits(engine, devices[0]):
+        if width_changes_bits(engine, job, devices[0]):
             width = widest if may_gain_seeds else min(widest, _power_of_two_up_to(2 * lanes - 1))
         elif on_cpu:
             share = min(lanes, max(-(-lanes // places), _FUSED_CPU_LANES))
@@ -178,19 +179,22 @@ def size(
     return Sizing(engine, width, workers, tile_bytes, result_bytes, growth, trajectory_steps)
 
 
-def width_changes_bits(engine: str, device: Any) -> bool:
-    """Whether a tile width must be kept for exact results, as it must for JAX on a CPU.
+def width_changes_bits(engine: str, job: Job, device: Any) -> bool:
+    """Whether a tile width must be kept for exact results, as it must where XLA computes on a CPU.
 
-    The kernel's bits do not depend on the width, and JAX on a GPU promises no exact bits.
+    The kernel's own bits do not depend on the width, and XLA on a GPU promises no exact bits.
     """
-    return engine == "jax" and device.platform == "cpu"
+    return device.platform == "cpu" and not _runs_whole(engine, job)
 
 
-def enough_lanes(engine: str, device: Any, width: int | None) -> int:
+def _runs_whole(engine: str, job: Job) -> bool:
+    """Whether the kernel takes whole runs. It then works on a vector of seeds at once."""
+    return engine == "fused" and not _fused.simulates_in_xla(job)
+
+
+def enough_lanes(device: Any, width: int | None) -> int:
     """The number of lanes below which a tile leaves much of its device idle."""
-    if device.platform != "cpu":
-        return width or _BUSY_GPU_LANES
-    return width if width and engine == "jax" else _FUSED_CPU_LANES
+    return width or (_FUSED_CPU_LANES if device.platform == "cpu" else _BUSY_GPU_LANES)
 
 
 def _even_share(lanes: int, cards: int, widest: int) -> int:
@@ -208,7 +212,7 @@ def _widest(job: Job, engine: str, on_cpu: bool) -> float:
     cached = _CPU_CACHE_NUMBERS / job.agent.work_size(job.env.space)
     return min(
         job.agent.cpu_lanes(job.env.space),
-        cached if engine == "jax" else max(cached, _FUSED_CPU_LANES),
+        max(cached, _FUSED_CPU_LANES) if _runs_whole(engine, job) else cached,
     )
 
 

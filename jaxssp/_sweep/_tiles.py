@@ -18,20 +18,19 @@ from jaxssp._core._releasing import release_if_crowded
 from jaxssp._core._stored import Stored, by_path, restored
 from jaxssp._core._tree import num_bytes, take
 from jaxssp._rollout import _loop
-from jaxssp._rollout._loop import Job, Progress
+from jaxssp._rollout._loop import Job, Progress, over_lanes
 from jaxssp._rollout._own_code import without_probe
 from jaxssp._rollout._probing import Probed
 from jaxssp._rollout._result import CURVES, Result
 from jaxssp._rollout._run import conclude
 from jaxssp._sweep._engines import FusedEngine, JaxEngine
-from jaxssp._sweep._lanes import Lanes, over_lanes
+from jaxssp._sweep._lanes import Lanes
 from jaxssp._sweep._prober import Prober
 from jaxssp._sweep._stalls import StallWatch
 from jaxssp.agents._older import upgraded
 
 _CHUNK_SECONDS = 0.25
 _POINTS_AT_A_TIME = 128  # No default record has more.
-_UNOPTIMIZED = {"xla_backend_optimization_level": 0}  # For what compiles far longer than it runs.
 _LAYERS = ".layers.table"  # A tile has room for the longest horizon among its lanes' problems.
 _ANY_LENGTH = ".curves", ".step_counts", _LAYERS
 _COMPILING = threading.Lock()
@@ -43,7 +42,7 @@ def _padded(job: Job) -> Job:
     return dataclasses.replace(job, points=points)
 
 
-@functools.partial(jax.jit, static_argnames="trajectory_steps", compiler_options=_UNOPTIMIZED)
+@functools.partial(jax.jit, static_argnames="trajectory_steps")
 def _begin(
     job: Job, seed: Array, indices: Array, real: Array, trajectory_steps: int
 ) -> tuple[Progress, Array]:
@@ -75,7 +74,7 @@ def _reopen(job: Job, progress: Progress) -> Progress:
     return dataclasses.replace(progress, state=state)
 
 
-@functools.partial(jax.jit, static_argnames="keep_state", compiler_options=_UNOPTIMIZED)
+@functools.partial(jax.jit, static_argnames="keep_state")
 def _conclude(job: Job, progress: Progress, probed: Probed | None, keep_state: bool) -> Result:
     result = over_lanes(conclude, job, progress, probed)
     return result if keep_state else dataclasses.replace(result, state=None)
@@ -252,5 +251,6 @@ class Tile:
             for name in ("episodes", "step_counts", *CURVES)
             if (curve := getattr(result, name)) is not None
         }
-        result = take(dataclasses.replace(result, **used), self._real)
+        result = dataclasses.replace(result, **used)
+        result = result if self._real.all() else take(result, self._real)
         return dataclasses.replace(result, episodes=result.episodes[0].copy())

@@ -15,7 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxssp import agents, envs
+from jaxssp import agents
 from jaxssp._core import _cache
 from jaxssp._core._archive import replacing
 from jaxssp._core._stored import by_path
@@ -110,14 +110,8 @@ def _run(kernel: Kernel, words: Words, device: Any, *, launch_only: bool = False
 
 
 def _lanes(kernel: Kernel, words: Words) -> Lanes:
-    variant = kernel.variant
-    shape = variant.states, variant.actions, variant.dim
-    env: envs.Env = envs.random_linear(0, *shape)
-    if variant.own_problems:
-        pair = envs.stack([env, envs.random_linear(1, *shape)])
-        env = jax.tree.map(lambda leaf: leaf[np.arange(SEEDS) % 2], pair)
-    name = kernel.entry.header.replace("_", "-")
-    agent = agents.make(name, env, EPISODES, buffer_size=variant.states, **dict(words))
+    env, options = kernel.entry.example(dict(kernel.variant.sizes), SEEDS)
+    agent = agents.make(kernel.entry.name, env, EPISODES, **dict(words) | options)
     job, _ = make_job(env, agent, EPISODES, _MAX_STEPS, 1, None)
     return Lanes.in_place(job, range(SEEDS), SEEDS)
 

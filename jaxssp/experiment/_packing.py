@@ -162,7 +162,7 @@ def _groups(backlogs: list[Backlog], num_seeds: int) -> list[list[Backlog]]:
     groups: dict[Hashable, list[Backlog]] = collections.defaultdict(list)
     for (key, problem), group in by_problem.items():
         first, env = group[0], group[0].recipe.job.env
-        enough = _sizing.enough_lanes(first.engine, device, first.width)
+        enough = _sizing.enough_lanes(device, first.width)
         joins = len(group) * num_seeds < enough and _can_differ_by_lane(env)
         groups[key, None if joins else problem] += group
     return list(groups.values())

@@ -37,7 +37,7 @@ class Sizer:
         The experiment's `tile_width` comes first. Without one, the cell keeps `width` only where
         the width affects rounding.
         """
-        keeps_width = _sizing.width_changes_bits(engine, jax.local_devices()[0])
+        keeps_width = _sizing.width_changes_bits(engine, recipe.job, jax.local_devices()[0])
         kept = self.tile_width or (width if keeps_width else None)
         return Backlog(name, recipe, engine, kept, seeds)
 

@@ -13,14 +13,15 @@ from oracles import assert_same, random_factors
 import jaxssp
 from jaxssp import agents, envs
 from jaxssp._cli import main
-from jaxssp._fused import _binding, _build
+from jaxssp._fused import _build
+from jaxssp._fused._stepped_agents import ReplaySteps
 from jaxssp._sweep import _trial
 from jaxssp.experiment import Experiment
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="a card needs no stand-in")
 slow = pytest.mark.slow
 
-# What is not C++ in `entry.cc`, and the stream, which a CPU does not have.
+# What is not C++ in `device.h`, and the stream, which a CPU does not have.
 TRANSLATIONS = {
     r"(\w+)<<<(.*)>>>(\(.*\));": r"run_blocks(\2, [&] { \1\3; });",
     r"asm volatile\(.*globaltimer.*\);": "now = global_timer();",
@@ -35,7 +36,7 @@ def use_stand_in(request, monkeypatch, tmp_path):
     def start(**changes):
         request.getfixturevalue("new_process")
         source = shutil.copytree(_build.SOURCE, tmp_path / "kernel")
-        for name, patterns in ({"entry": TRANSLATIONS} | changes).items():
+        for name, patterns in ({"device": TRANSLATIONS} | changes).items():
             (path,) = source.glob(f"{name}.*")
             for pattern, replacement in patterns.items():
                 text, count = re.subn(pattern, replacement, path.read_text())
@@ -80,7 +81,7 @@ def test_it_has_the_bits_of_the_cpu_kernel(use_stand_in, shape, name, variants):
     expected = results()
     use_stand_in()
     assert_same(results(), expected)
-    assert "warp.h" in " ".join(_build.command(_binding.Variant(False, *shape, False)))
+    assert "warp.h" in " ".join(_build.command(_build.Variant("runs", "", ())))
 
 
 @slow
@@ -96,6 +97,22 @@ def test_so_it_does_in_float64_with_a_problem_and_settings_for_each_seed(
     expected = regrets("cpu")
     use_stand_in()
     assert_same(regrets("cuda"), expected)
+
+
+@pytest.mark.parametrize("has_values", [False, pytest.param(True, marks=slow)])
+def test_a_warp_for_each_seed_has_the_bits_of_one_thread(use_stand_in, has_values):
+    env, options = ReplaySteps().example(
+        {"ACTIONS": 3, "ACTIVE": 5, "BINARY": not has_values, "ESCAPES": True}, 3
+    )
+
+    def result():
+        agent = agents.lsvi_adaptive(**options)
+        found = jaxssp.sweep(env, agent, 3, 20, keep_state=True, engine="fused")
+        return dataclasses.replace(found, settings=None)
+
+    expected = result()
+    use_stand_in()
+    assert_same(result(), expected)
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """The fused engine against its definition, which is the JAX rollout."""
 
 import dataclasses
-import functools
 
 import jax
 import numpy as np
@@ -10,7 +9,7 @@ from oracles import assert_same, random_factors, unchecked
 
 import jaxssp
 from jaxssp import Status, agents, envs
-from jaxssp._fused import _agents, _binding
+from jaxssp._fused import _runs
 from jaxssp._rollout._run import make_job
 from jaxssp._sweep import _sizing, _tiles
 from jaxssp.envs._readers import _factors
@@ -118,7 +117,7 @@ def test_the_engines_agree_on_plain_backups_copies_free_steps_and_random_actions
     agreed(env, make(env))
     result = agreed(env, agents.lsvi_adaptive())
     assert not result.status.any() and result.agent_state.fit.estimate.root.shape[1:] == (3, 2, 2)
-    with pytest.raises(ValueError, match="planner='replay'"):
+    with pytest.raises(ValueError, match="only on sparse features"):
         sweep(env, agents.lsvi_adaptive(planner="replay"), "fused")
 
 
@@ -136,9 +135,8 @@ def test_the_recursion_without_shortlists_agrees_and_has_the_same_bits(x64, monk
         agent = make(env, regularizer=0.05, horizon=40)
         with_lists = sweep(env, agent, "fused", max_steps=300)
         with monkeypatch.context() as patch:
-            patch.setattr(
-                _binding, "Variant", functools.partial(_binding.Variant, shortlists=False)
-            )
+            sizes = _runs.WholeRuns.sizes
+            patch.setattr(_runs.WholeRuns, "sizes", lambda *a: sizes(*a) | {"SHORTLISTS": 0})
             without = agreed(env, agent, max_steps=300)
         assert_same(*(dataclasses.replace(r, settings=None) for r in (without, with_lists)))
 
@@ -307,7 +305,8 @@ def test_what_the_kernel_cannot_run_is_refused_with_the_reason(build, name, opti
 )
 def test_an_option_that_the_kernel_does_not_know_runs_on_jax(env, monkeypatch, known, option):
     agent = agents.lsvi_adaptive(exploration="thompson")
-    monkeypatch.setattr(_agents, "AGENTS", [dataclasses.replace(_agents.entry_for(agent), **known)])
+    for name, value in known.items():
+        monkeypatch.setattr(_runs.LeastSquaresRuns, name, value)
     job, _ = make_job(env, agent, 5, None, 1, None)
     assert _sizing.size(job, 0, 1, jax.devices(), engine="auto").engine == "jax"
     with pytest.raises(ValueError, match=f"does not know the option {option} of lsvi-adaptive"):

@@ -16,7 +16,8 @@ from jaxssp._cli import main
 from jaxssp._fused import _build
 from jaxssp.experiment import Experiment
 
-VARIANT = _build.Variant(float64=False, states=6, actions=3, dim=3, own_problems=False)
+SIZES = ("ACTIONS", 3), ("DIM", 3), ("OWN_PROBLEMS", 0)
+VARIANT = _build.Variant("runs", "lsvi_ucb", (("STATES", 6), *SIZES))
 RUN = "run --env detour --seeds 2 --episodes 20 --no-progress --out"
 
 
@@ -24,7 +25,7 @@ RUN = "run --env detour --seeds 2 --episodes 20 --no-progress --out"
 def builds(new_process, monkeypatch, tmp_path):
     """The cache around a one-line source, which compiles at once. It lists the compiler's runs."""
     (tmp_path / "source").mkdir()
-    (tmp_path / "source/entry.cc").write_text(
+    (tmp_path / "source/runs.cc").write_text(
         'extern "C" [[gnu::visibility("default")]] int states() { return JAXSSP_STATES; }'
     )
     monkeypatch.setattr(_build, "SOURCE", tmp_path / "source")
@@ -35,7 +36,7 @@ def builds(new_process, monkeypatch, tmp_path):
 
 def test_the_cache_follows_the_shapes_the_source_and_the_processor(builds, monkeypatch, tmp_path):
     assert [_build.load(VARIANT)[1].states() for _ in range(2)] == [6, 6] and len(builds) == 1
-    assert _build.load(_build.Variant(False, 7, 3, 3, False))[1].states() == 7
+    assert _build.load(_build.Variant("runs", "lsvi_ucb", (("STATES", 7), *SIZES)))[1].states() == 7
     (tmp_path / "source/other.h").write_text("")
     _build.load(VARIANT)
     run = _build._run  # Another node: the same command, and other predefined macros.

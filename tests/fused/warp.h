@@ -45,6 +45,13 @@ inline bool __any_sync(unsigned, int vote) {
   return warp.outcome;
 }
 
+inline void __syncwarp() { __any_sync(~0u, 0); }
+
+template <class Number>
+void atomicAdd(Number* place, Number term) {
+  *place += term;
+}
+
 // It ticks at each reading, so that threads disagree on the time, and runs pause often.
 inline uint64_t global_timer() {
   static thread_local uint64_t now;

@@ -2,21 +2,17 @@
 // They are found by their pytree paths, and those of `Progress` have seeds on their first axis.
 #pragma once
 
-#include "call.h"
-#include "lanes.h"
+#include "run.h"
 
 namespace jaxssp {
 
-enum Status { kRunning = 0, kNotFinite = 2, kInvalidAction = 3, kDeadEnd = 4 };
-
-struct SumArrays {
-  Real *value, *remainder;
-};
+constexpr int S = JAXSSP_STATES, D = JAXSSP_DIM;
+constexpr bool kOwnProblems = JAXSSP_OWN_PROBLEMS;  // Each seed has its own tables.
 
 // What all agents share. An array that the job lacks is null.
 struct Arguments {
   // Sizes that need no new build.
-  int seeds, slots, hubs, starts, points, layers, trajectory_steps;
+  int slots, hubs, starts, layers, trajectory_steps;
 
   // The problem.
   const Real *features, *costs, *move_costs, *cdf, *hub_cdf, *initial_cdf, *gaps, *initial_value;
@@ -24,16 +20,10 @@ struct Arguments {
   const bool* mask;
 
   // The run.
-  const Real* seconds;
-  const int32_t *recorded_episodes, *num_points, *max_steps;
+  Run::Arrays counts;
+  Curves curves;
   const uint32_t *step_keys, *reset_keys, *act_keys, *plan_keys;
-
-  // The run's state.
-  int32_t *state, *episodes, *steps, *plans, *status, *first_episode, *first_step, *recorded;
-  bool* wants_plan;
-  SumArrays totals;
-  Real* curves;
-  int32_t* step_counts;
+  int32_t* state;
   struct {
     int32_t *state, *action, *next_state, *upcoming;
     Real* cost;
@@ -69,42 +59,22 @@ inline void find_problem(const Branch& job, Arguments& x) {
 }
 
 inline void find_run(const Branch& call, Arguments& x) {
-  call.find("seconds", x.seconds);
+  x.counts.find(call);
+  x.curves.find(call);
   call.find("step_keys", x.step_keys);
   call.find("reset_keys", x.reset_keys);
   call.find("act_keys", x.act_keys);
   call.find("plan_keys", x.plan_keys);
-  call.find("job.points", x.recorded_episodes);
-  call.find("job.num_points", x.num_points);
-  call.find("job.max_steps", x.max_steps);
+  call.find("progress.state.env_state", x.state);
 
-  const auto progress = call["progress"];
-  progress.find("first_episode", x.first_episode);
-  progress.find("first_step", x.first_step);
-  progress.find("recorded", x.recorded);
-  progress.find("curves", x.curves);
-  progress.find("step_counts", x.step_counts);
-  x.seeds = progress.length("curves", 0);
-  x.points = progress.length("curves", 1);
-
-  const auto state = progress["state"];
-  state.find("env_state", x.state);
-  state.find("wants_plan", x.wants_plan);
-  state.find("status", x.status);
-  state.find("episodes", x.episodes);
-  state.find("steps", x.steps);
-  state.find("plans", x.plans);
-  state.find_sum("totals", x.totals);
-
-  const auto trajectory = progress["trajectory"];
-  if (!trajectory.has("state")) return;
-  trajectory.find("state", x.trajectory.state);
-  trajectory.find("action", x.trajectory.action);
-  trajectory.find("cost", x.trajectory.cost);
-  trajectory.find("next_state", x.trajectory.next_state);
-  trajectory.find("at_goal", x.trajectory.at_goal);
-  trajectory.find("upcoming", x.trajectory.upcoming);
-  trajectory.find("valid", x.trajectory.valid);
+  const Branch trajectory = call["progress.trajectory"];
+  trajectory.find_if_present("state", x.trajectory.state);
+  trajectory.find_if_present("action", x.trajectory.action);
+  trajectory.find_if_present("cost", x.trajectory.cost);
+  trajectory.find_if_present("next_state", x.trajectory.next_state);
+  trajectory.find_if_present("at_goal", x.trajectory.at_goal);
+  trajectory.find_if_present("upcoming", x.trajectory.upcoming);
+  trajectory.find_if_present("valid", x.trajectory.valid);
   x.trajectory_steps = trajectory.length("state", 1);
 }
 

@@ -1,98 +1,92 @@
 // XLA's call of the kernel: its arrays by their pytree paths, and its errors.
 //
+// A handler asks for its arrays in an order that never varies. It lists the paths once, when it is
+// loaded, and each call then brings their places in that order. So a call compares no text.
+//
 // This uses XLA's C interface. Its C++ one would double the time to compile, and tie the library
 // to a C++ runtime that may be newer than the one that Python has loaded.
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
 #include <cstring>
 #include <type_traits>
 
 #include "xla/ffi/api/c_api.h"
 
-#define ONCE_A_CALL __attribute__((noinline))
+#define NOT_INLINED __attribute__((noinline))
 
 namespace jaxssp {
 
+// Its letters end with a 0, and what does not fit is left out.
+template <int kSize>
 struct Text {
-  char letters[160];
+  int length = 0;
+  char letters[kSize];
+
+  NOT_INLINED void append(const char* more) {
+    while (*more && length < kSize - 1) letters[length++] = *more++;
+    letters[length] = 0;
+  }
 };
 
-ONCE_A_CALL inline Text joined(const char* first, const char* second, const char* third = "") {
-  Text text;
-  if (std::snprintf(text.letters, sizeof text, "%s%s%s", first, second, third) < 0) text = {};
-  return text;
-}
-
-// Each attribute is a path, with the place of its array. The arrays that the kernel changes come
-// first, and are its results too. The last result is the workspace.
+// The arguments of a call. Those that the kernel changes share their memory with its results.
 struct Leaves {
-  const XLA_FFI_CallFrame& frame;
-  Text error;  // Empty, or else of an array that is missing or of another type.
-
-  ONCE_A_CALL const void* attribute(const char* name) const {
-    for (int64_t n = 0; n < frame.attrs.size; n++) {
-      const XLA_FFI_ByteSpan& own = *frame.attrs.names[n];
-      if (own.len == std::strlen(name) && !std::memcmp(own.ptr, name, own.len)) {
-        return static_cast<const XLA_FFI_Scalar*>(frame.attrs.attrs[n])->value;
-      }
-    }
-    return nullptr;
-  }
-
-  ONCE_A_CALL const XLA_FFI_Buffer* buffer(const Text& path) const {
-    const auto* place = static_cast<const int64_t*>(attribute(path.letters));
-    if (!place) return nullptr;
-    void** buffers = *place + 1 < frame.rets.size ? frame.rets.rets : frame.args.args;
-    return static_cast<const XLA_FFI_Buffer*>(buffers[*place]);
-  }
-
-  void* workspace() const {
-    return static_cast<XLA_FFI_Buffer*>(frame.rets.rets[frame.rets.size - 1])->data;
-  }
+  void* const* buffers;   // Null while the paths are being listed.
+  const int32_t* places;  // Of the paths yet to be asked for: −1 for one that the call lacks.
+  Text<4096> text;        // The list of paths, or else those that were missing or of another type.
 };
 
 // The arrays under one path.
 struct Branch {
   Leaves& leaves;
-  Text path;
+  const Branch* parent = nullptr;
+  const char* last_part = nullptr;
 
-  ONCE_A_CALL Branch operator[](const char* name) const {
-    return {leaves, joined(path.letters, name, ".")};
+  Branch operator[](const char* name) const& { return {leaves, this, name}; }
+
+  NOT_INLINED void write_path(const char* name, const char* end) const {
+    if (parent) parent->write_path(last_part, ".");
+    leaves.text.append(name);
+    leaves.text.append(end);
   }
 
-  ONCE_A_CALL const XLA_FFI_Buffer* buffer(const char* name) const {
-    return leaves.buffer(joined(path.letters, name));
+  NOT_INLINED const XLA_FFI_Buffer* buffer(const char* name) const {
+    if (!leaves.buffers) write_path(name, " ");
+    const int place = leaves.buffers ? *leaves.places++ : -1;
+    return place < 0 ? nullptr : static_cast<const XLA_FFI_Buffer*>(leaves.buffers[place]);
   }
 
-  bool has(const char* name) const { return buffer(name); }
-
-  ONCE_A_CALL int length(const char* name, int axis) const {
+  int length(const char* name, int axis) const {
     const XLA_FFI_Buffer* found = buffer(name);
     return found ? found->dims[axis < 0 ? found->rank + axis : axis] : 0;
   }
 
   // Whether a setting of the agent is that word, as in `has_option("replan=doubling")`.
-  bool has_option(const char* setting) const { return leaves.attribute(setting); }
+  bool has_option(const char* setting) const { return buffer(setting); }
 
-  ONCE_A_CALL void* data(const char* name, XLA_FFI_DataType type) const {
+  NOT_INLINED void* data(const char* name, XLA_FFI_DataType type, bool is_needed) const {
     const XLA_FFI_Buffer* found = buffer(name);
     if (found && found->dtype == type) return found->data;
-    leaves.error = joined("the kernel has no argument of the right type at ", path.letters, name);
+    if (leaves.buffers && (found || is_needed)) write_path(name, " ");
     return nullptr;
   }
 
-  // A missing array, or one of another type, fails the call.
+  // An array of another type fails the call, and so does a missing one that is needed.
   template <class T>
-  void find(const char* name, T*& pointer) const {
+  void find(const char* name, T*& pointer, bool is_needed = true) const {
     using Entry = std::remove_const_t<T>;
     constexpr XLA_FFI_DataType type = std::is_same_v<Entry, bool>       ? XLA_FFI_DataType_PRED
+                                      : std::is_same_v<Entry, char>     ? XLA_FFI_DataType_U8
                                       : std::is_same_v<Entry, int32_t>  ? XLA_FFI_DataType_S32
                                       : std::is_same_v<Entry, uint32_t> ? XLA_FFI_DataType_U32
                                       : std::is_same_v<Entry, float>    ? XLA_FFI_DataType_F32
                                                                         : XLA_FFI_DataType_F64;
-    pointer = static_cast<T*>(data(name, type));
+    pointer = static_cast<T*>(data(name, type, is_needed));
+  }
+
+  template <class T>
+  void find_if_present(const char* name, T*& pointer) const {
+    find(name, pointer, false);
   }
 
   // The two arrays of a `_numerics.Sum`.
@@ -101,11 +95,6 @@ struct Branch {
     const Branch own = (*this)[name];
     own.find("value", sum.value);
     own.find("remainder", sum.remainder);
-  }
-
-  template <class T>
-  void find_if_present(const char* name, T*& pointer) const {
-    if (has(name)) find(name, pointer);
   }
 };
 
@@ -118,7 +107,7 @@ inline bool tell_version(XLA_FFI_CallFrame* frame) {
   own.api_version.struct_size = XLA_FFI_Api_Version_STRUCT_SIZE;
   own.api_version.major_version = XLA_FFI_API_MAJOR;
   own.api_version.minor_version = XLA_FFI_API_MINOR;
-  own.traits = 0;
+  own.traits = XLA_FFI_HANDLER_TRAITS_COMMAND_BUFFER_COMPATIBLE;  // It may join a CUDA graph.
   own.state_type_id = XLA_FFI_UNKNOWN_TYPE_ID;
   return true;
 }
@@ -131,4 +120,34 @@ inline XLA_FFI_Error* failure(const XLA_FFI_CallFrame& frame, const char* messag
   return frame.api->XLA_FFI_Error_Create(&error);
 }
 
+// A `Call` holds pointers to the arrays, which its `find` sets. Its `run` does the work.
+template <class Call>
+XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
+  if (tell_version(frame)) return nullptr;
+  Leaves leaves;
+  leaves.buffers = frame->args.args;
+  leaves.places = static_cast<int32_t*>(static_cast<XLA_FFI_Array*>(frame->attrs.attrs[0])->data);
+  Call call = {};
+  call.find({leaves});
+  if (!leaves.text.length) return call.run(*frame);
+  leaves.text.append("must be given to the kernel, with the right type");
+  return failure(*frame, leaves.text.letters);
+}
+
+template <class Call>
+const char* paths_of() {
+  static Leaves leaves;
+  if (!leaves.text.length) Call{}.find({leaves});
+  return leaves.text.letters;
+}
+
 }  // namespace jaxssp
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+#define EXPORT_HANDLER(name, Call)                                                              \
+  EXPORT XLA_FFI_Error* name(XLA_FFI_CallFrame* frame) { return jaxssp::handle<Call>(frame); } \
+  EXPORT const char* name##_paths() { return jaxssp::paths_of<Call>(); }
+
+#define QUOTED(text) #text
+#define HEADER_OF(name) QUOTED(name.h)

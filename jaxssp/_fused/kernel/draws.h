@@ -74,10 +74,10 @@ INLINE float uniform(Key key, uint32_t position = 0) {
   return as_uniform(uniform_bits(key, position));
 }
 
-// Entry i of `_numerics.normal(key, D)`.
-INLINE Real normal(Key key, int i) {
+// Entry i of `_numerics.normal(key, size)`.
+INLINE Real normal(Key key, int size, int i) {
   const Real radius = std::sqrt(-2 * std::log(1 - Real(uniform(key, i))));
-  return radius * std::cos(Real(2 * kPi) * Real(uniform(key, D + i)));
+  return radius * std::cos(Real(2 * kPi) * Real(uniform(key, size + i)));
 }
 
 // Draw n of a stream is uniform(fold_in(key, n)). A CPU makes a vector of them at a time.

@@ -6,21 +6,17 @@
 
 namespace jaxssp {
 
-// Running sums whose error does not grow with the number of terms. See `_numerics.Sum`.
-INLINE void add_owed(Real owed, Real& value, Real& remainder) {
-  const Real sum = value + owed;
-  remainder = owed - (sum - value);
-  value = sum;
-}
-
-template <int N>
-struct Sums {
-  Real value[N], remainder[N];
-  INLINE void add(int i, Real term) { add_owed(term + remainder[i], value[i], remainder[i]); }
-  INLINE void add(int i, Real a, Real b) {
-    add_owed(std::fma(a, b, remainder[i]), value[i], remainder[i]);
+// ‖x‖∞ of the vector x(0), ..., x(D − 1). It is NaN unless they are all finite.
+template <class Function>
+INLINE Pack max_norm(Function x) {
+  Pack norm = {}, zero_if_finite = {};
+  UNROLL for (int i = 0; i < D; i++) {
+    const Pack entry = x(i);
+    norm = greatest(norm, magnitude(entry));
+    zero_if_finite += entry - entry;
   }
-};
+  return norm + zero_if_finite;
+}
 
 // A step, as an agent sees it. A pair is numbered s·A + a.
 struct Step {
@@ -31,17 +27,16 @@ struct Step {
 };
 
 // What a step reads and writes. Steps are taken a seed at a time.
-struct alignas(64) Seed {
+struct alignas(64) Seed : Run {
   Sums<D * D> gram;   // Σ φφᵀ
   Sums<D> cost_sums;  // Σ φ c
-  Sums<3> totals;     // Cost, regret and pseudo-regret.
   Sums<1> novelty;
   Stream step_draws, reset_draws;
-  int64_t index, problem;  // Its place in the tile's arrays and settings, and in the problem's.
-  int32_t state, episodes, steps, plans, status, first_episode, first_step, recorded;
+  int64_t problem;  // Its place in the problem's arrays.
+  int32_t state;
   int32_t depth;      // The layers of its plan.
   Real feature_norm;  // The largest ‖φ‖₁.
-  bool wants_plan, finite, is_padding;
+  bool finite, is_padding;
 };
 
 // What each pass of a plan reads: w(V) = offset + Σ gain[s] V(s), and Q = φᵀw − bonus.
@@ -100,42 +95,15 @@ struct Group {
   }
 };
 
-enum Direction { kRead, kWrite };
-
-template <Direction kDirection, class Own, class T>
-INLINE void copy(Own&& own, T& array_entry) {
-  if constexpr (kDirection == kRead) {
-    own = array_entry;
-  } else {
-    array_entry = own;
-  }
-}
-
-template <Direction kDirection, int N>
-INLINE void copy_sums(Sums<N>& own, SumArrays arrays, int64_t index) {
-  UNROLL_ON_GPU for (int i = 0; i < N; i++) {
-    copy<kDirection>(own.value[i], arrays.value[index * N + i]);
-    copy<kDirection>(own.remainder[i], arrays.remainder[index * N + i]);
-  }
-}
-
 template <Direction kDirection>
 INLINE void copy_seed(const Arguments& x, Seed& seed) {
   const int64_t n = seed.index;
   copy<kDirection>(seed.state, x.state[n]);
-  copy<kDirection>(seed.episodes, x.episodes[n]);
-  copy<kDirection>(seed.steps, x.steps[n]);
-  copy<kDirection>(seed.plans, x.plans[n]);
-  copy<kDirection>(seed.status, x.status[n]);
-  copy<kDirection>(seed.wants_plan, x.wants_plan[n]);
-  copy<kDirection>(seed.first_episode, x.first_episode[n]);
-  copy<kDirection>(seed.first_step, x.first_step[n]);
-  copy<kDirection>(seed.recorded, x.recorded[n]);
+  seed.copy_run<kDirection>(x.counts);
   copy<kDirection>(seed.finite, x.finite[n]);
   if (x.depth) copy<kDirection>(seed.depth, x.depth[n]);
   copy_sums<kDirection>(seed.gram, x.gram, n);
   copy_sums<kDirection>(seed.cost_sums, x.cost_sums, n);
-  copy_sums<kDirection>(seed.totals, x.totals, n);
   copy_sums<kDirection>(seed.novelty, x.novelty, n);
 }
 
@@ -169,13 +137,14 @@ INLINE void copy_tables(const Group& group, int lane) {
 
 // A lane past the tile's end holds a copy of its last seed, which never runs.
 PHASE void read_seed(const Arguments& x, int64_t index, Seed& seed) {
-  seed.is_padding = index >= x.seeds;
-  seed.index = seed.is_padding ? x.seeds - 1 : index;
+  seed.is_padding = index >= x.curves.seeds;
+  seed.index = seed.is_padding ? x.curves.seeds - 1 : index;
   seed.problem = kOwnProblems ? seed.index : 0;
   seed.depth = 1;
   seed.step_draws.open(x.step_keys + 2 * seed.index);
   seed.reset_draws.open(x.reset_keys + 2 * seed.index);
   copy_seed<kRead>(x, seed);
+  if (seed.is_padding) seed.num_points = 0;
 }
 
 template <class Agent>

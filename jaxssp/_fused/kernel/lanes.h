@@ -26,8 +26,7 @@
 namespace jaxssp {
 
 using Real = std::conditional_t<JAXSSP_FLOAT64, double, float>;
-constexpr int S = JAXSSP_STATES, A = JAXSSP_ACTIONS, D = JAXSSP_DIM;
-constexpr bool kOwnProblems = JAXSSP_OWN_PROBLEMS;  // Each seed has its own tables.
+constexpr int A = JAXSSP_ACTIONS;
 
 constexpr double kE = 2.718281828459045, kPi = 3.141592653589793;
 constexpr Real kInfinity = INFINITY;
@@ -42,7 +41,6 @@ constexpr Real kEpsilon = sizeof(Real) == 4 ? 0x1p-23 : 0x1p-52;
 #define UNROLL_ON_GPU _Pragma("unroll (D <= 8 ? 8 : 1)")
 
 constexpr int kLanes = 1;  // Seeds in a thread.
-constexpr bool kShortlists = false;
 constexpr int kGroup = 32;  // Seeds that loop together.
 using Pack = Real;          // A number for each lane.
 using Whole = int;          // An integer, or a truth value, for each lane.
@@ -81,7 +79,6 @@ constexpr int kVectorBytes = 16;
 
 constexpr int kLanes = kVectorBytes / sizeof(Real);
 constexpr int kGroup = kLanes;
-constexpr bool kShortlists = JAXSSP_SHORTLISTS && A > 2;
 using Pack = Real __attribute__((vector_size(kVectorBytes)));
 using Whole = decltype(Pack{} < Pack{});
 using Stored = Pack;
@@ -139,24 +136,28 @@ INLINE Pack root(Pack x) {
 }
 #endif
 
-// If either argument is NaN, these two give the second.
-INLINE Pack least(Pack a, Pack b) { return a < b ? a : b; }
-INLINE Pack greatest(Pack a, Pack b) { return a > b ? a : b; }
+#ifndef __CUDACC__
+INLINE Real root(Real x) { return std::sqrt(x); }
+#endif
+
+// A `Number` is a Real or a Pack. If either argument is NaN, these two give the second.
+template <class Number>
+INLINE Number least(Number a, Number b) {
+  return a < b ? a : b;
+}
+
+template <class Number>
+INLINE Number greatest(Number a, Number b) {
+  return a > b ? a : b;
+}
+
+template <class Number>
+INLINE Number or_one(Number scale) {
+  return scale > 0 ? scale : Number{} + 1;
+}
 
 INLINE Pack magnitude(Pack x) { return greatest(-x, x); }
 
 INLINE void store_if(Whole mask, Stored& place, Pack value) { place = mask ? value : Pack(place); }
-
-// ‖x‖∞ of the vector x(0), ..., x(D − 1). It is NaN unless they are all finite.
-template <class Function>
-INLINE Pack max_norm(Function x) {
-  Pack norm = {}, zero_if_finite = {};
-  UNROLL for (int i = 0; i < D; i++) {
-    const Pack entry = x(i);
-    norm = greatest(norm, magnitude(entry));
-    zero_if_finite += entry - entry;
-  }
-  return norm + zero_if_finite;
-}
 
 }  // namespace jaxssp

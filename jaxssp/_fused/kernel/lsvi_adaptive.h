@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fixed_point.h"
+#include "payments.h"
 
 namespace jaxssp {
 
@@ -22,10 +23,11 @@ struct Agent : Group {
   struct Arrays {
     bool is_thompson, is_newton;
     const Real *bonus_scale, *regularizer, *noise_factor, *range_factor, *replan_after;
-    SumArrays by_next_state, overall;
-    Real *least_cost, *largest_cost, *squared_norm, *value_bound, *mean_square;
+    SumArrays by_next_state;
+    Payments::Arrays paid;
+    Real *squared_norm, *value_bound, *mean_square;
     Real *linear, *quadratic, *surcharge;
-    int32_t *payments, *episodes, *episode_steps, *unsettled;
+    int32_t* unsettled;
 
     void find(const Branch& settings, const Branch& memory, Arguments& x) {
       is_thompson = settings.has_option("exploration=thompson");
@@ -40,12 +42,7 @@ struct Agent : Group {
       memory.find("parameters", x.table);
       x.layers = 1;
       memory.find_sum("by_next_state", by_next_state);
-      memory.find_sum("payments.overall", overall);
-      memory.find("payments.steps", payments);
-      memory.find("payments.episodes", episodes);
-      memory.find("payments.episode_steps", episode_steps);
-      memory.find("payments.least", least_cost);
-      memory.find("payments.largest", largest_cost);
+      paid.find(memory["payments"]);
       memory.find("squared_norm", squared_norm);
       memory.find("bonus.linear", linear);
       memory.find("bonus.quadratic", quadratic);
@@ -58,9 +55,9 @@ struct Agent : Group {
 
   struct Memory {
     Bonus<Real> bonus;
-    Sums<2> overall;  // Σ c and Σ c²
-    Real least_cost, largest_cost, squared_norm, value_bound, mean_square;
-    int32_t payments, episodes, episode_steps, unsettled;
+    Payments paid;
+    Real squared_norm, value_bound, mean_square;
+    int32_t unsettled;
   };
 
   struct alignas(Stored) OwnTables {
@@ -79,16 +76,11 @@ struct Agent : Group {
     copy<kDirection>(memory.bonus.linear, arrays.linear[n]);
     copy<kDirection>(memory.bonus.quadratic, arrays.quadratic[n]);
     copy<kDirection>(memory.bonus.surcharge, arrays.surcharge[n]);
-    copy<kDirection>(memory.least_cost, arrays.least_cost[n]);
-    copy<kDirection>(memory.largest_cost, arrays.largest_cost[n]);
     copy<kDirection>(memory.squared_norm, arrays.squared_norm[n]);
     copy<kDirection>(memory.value_bound, arrays.value_bound[n]);
     copy<kDirection>(memory.mean_square, arrays.mean_square[n]);
-    copy<kDirection>(memory.payments, arrays.payments[n]);
-    copy<kDirection>(memory.episodes, arrays.episodes[n]);
-    copy<kDirection>(memory.episode_steps, arrays.episode_steps[n]);
     copy<kDirection>(memory.unsettled, arrays.unsettled[n]);
-    copy_sums<kDirection>(memory.overall, arrays.overall, n);
+    memory.paid.copy_payments<kDirection>(arrays.paid, n);
     for (int s = 0; s < S; s++) {
       for (int i = 0; i < 2; i++) {
         const int64_t entry = (n * S + s) * 2 + i;
@@ -106,14 +98,17 @@ struct Agent : Group {
     return each_lane([&](int lane) { return Real(memories[lane].*field); });
   }
 
-  static INLINE Pack or_one(Pack scale) { return scale > 0 ? scale : all(1); }
+  template <class Function>
+  INLINE Pack of_payments(Function of) const {
+    return each_lane([&](int lane) { return Real(of(memories[lane].paid)); });
+  }
 
   // Adds a draw of N(0, scale² Λ⁻¹) to the offset, and keeps it in `noise`.
   INLINE void perturb(Whole planning, Pack scale, Pack (&noise)[D]) const {
     for (int i = 0; i < D; i++) {
       const Pack draw = of_seeds([&](const Seed& seed) {
         const uint32_t* words = x.plan_keys + 2 * seed.index;
-        return normal(fold_in({words[0], words[1]}, seed.plans), i);
+        return normal(fold_in({words[0], words[1]}, seed.plans), D, i);
       });
       UNROLL for (int j = 0; j < D; j++) {
         if (j <= i) noise[j] = multiply_add(scale * draw, tables.whiten[i][j], noise[j]);
@@ -128,7 +123,7 @@ struct Agent : Group {
   INLINE Pack squared_residuals(Pack ceiling, Pack regularizer, const Pack (&noise)[D],
                                 Pack& highest) const {
     Pack w[D], fitted[D];
-    Pack squares = each_lane([&](int lane) { return memories[lane].overall.value[1]; });
+    Pack squares = of_payments([](const Payments& own) { return own.overall.value[1]; });
     UNROLL for (int i = 0; i < D; i++)
       w[i] = layers[0][i];
     const auto value = [&](int s) {
@@ -148,21 +143,22 @@ struct Agent : Group {
 
   INLINE void plan(Whole planning) const {
     const Pack squared_norm = of_memories(&Memory::squared_norm);
-    const Pack episodes = of_memories(&Memory::episodes);
+    const Pack episodes = of_payments([](const Payments& own) { return own.episodes; });
     const Pack maturity = least(episodes / (D * D), all(1));
     const Pack growth = 1 + (kRidgeGrowth - 1) * maturity * maturity;
     const Pack regularizer = setting(arrays.regularizer) * growth * or_one(squared_norm);
-    const Pack paid = each_lane([&](int lane) { return memories[lane].overall.value[0]; });
+    const Pack paid = of_payments([](const Payments& own) { return own.total(); });
     const Pack per_episode = paid / (episodes + 1);
-    const Pack unit = or_one(least(of_memories(&Memory::largest_cost), per_episode));
-    const Pack time = of_memories(&Memory::payments) + 1;
+    const Pack unit = or_one(least(of_payments([](const Payments& own) { return own.largest_cost; }), per_episode));
+    const Pack time = of_payments([](const Payments& own) { return own.time(); });
     const Pack last_bound = of_memories(&Memory::value_bound);
     const Pack bound = greatest(unit, last_bound);
-    const Pack paid_squares = each_lane([&](int lane) { return memories[lane].overall.value[1]; });
+    const Pack paid_squares = of_payments([](const Payments& own) { return own.overall.value[1]; });
     const Pack total = or_one(paid);
     const Pack lumpiness = least((episodes + 1) * (paid_squares / total) / total, all(1));
     const Pack age = episodes * (1 + kLumpinessFactor * lumpiness);
-    const Pack phase = least(root(age + of_memories(&Memory::episode_steps) / D) / D, all(1));
+    const Pack so_far = of_payments([](const Payments& own) { return own.episode_steps; });
+    const Pack phase = least(root(age + so_far / D) / D, all(1));
     const Pack episode_cost = greatest(last_bound, per_episode);
     const Pack most = kSquaresFactor * root(episodes) / D * paid_squares;
     const Pack floor =
@@ -174,7 +170,7 @@ struct Agent : Group {
     const Pack logarithm =
         each_lane([&](int lane) { return std::log(Real(kE - 1) + at(time, lane)); });
     const Pack linear = spread * root(logarithm);
-    const Pack least_cost = of_memories(&Memory::least_cost);
+    const Pack least_cost = of_payments([](const Payments& own) { return own.least_cost; });
     const Pack for_free_loops = least_cost <= kFreeShare * unit ? 2 * linear / root(time) : Pack{};
     const Bonus<Pack> bonus = {arrays.is_thompson ? Pack{} : linear,
                                scale * setting(arrays.range_factor) * bound,
@@ -210,26 +206,13 @@ struct Agent : Group {
 
   INLINE int layer(int) const { return 0; }
 
-  // See `Payments.overdue`.
-  static INLINE Real overdue(const Memory& memory) {
-    const Real episodes = memory.episodes;
-    const Real earlier = memory.payments - memory.episode_steps;
-    const Real lateness = memory.episode_steps / (episodes > 0 ? earlier / episodes : 4 * D);
-    if (lateness <= 2) return 0;
-    return std::fmax(lateness - std::fmax(std::log(episodes + 1), Real(2)), Real(0));
-  }
-
   // Without Newton steps, an overdue episode has random actions.
   INLINE int choose(int lane, int greedy) const {
     if (arrays.is_newton) return greedy;
-    const Real cycles = overdue(memories[lane]) / 2;
-    if (cycles == 0) return greedy;
-    const Real chance = (cycles - std::floor(cycles)) / 2;
     const Seed& seed = seeds[lane];
     const uint32_t* words = x.act_keys + 2 * seed.index;
-    const Key key = fold_in({words[0], words[1]}, seed.steps);
-    if (!(uniform(key, 0) < chance)) return greedy;
-    return uniform_action(uniform(key, 1), x.mask + (seed.problem * S + seed.state) * A);
+    const bool* mask = x.mask + (seed.problem * S + seed.state) * A;
+    return memories[lane].paid.escaping(greedy, D, mask, {words[0], words[1]}, seed.steps);
   }
 
   INLINE void observe(int lane, const Step& step) const {
@@ -238,16 +221,10 @@ struct Agent : Group {
     const Real cost = step.cost;
     add_to_regression(*this, lane, step);
     add_to_novelty(*this, lane, step);
-    memory.overall.add(0, cost);
-    memory.overall.add(1, cost, cost);
-    memory.payments++;
-    memory.episodes += step.at_goal();
-    memory.episode_steps = step.at_goal() ? 0 : memory.episode_steps + 1;
-    memory.least_cost = cost < memory.least_cost ? cost : memory.least_cost;
-    memory.largest_cost = cost > memory.largest_cost ? cost : memory.largest_cost;
+    memory.paid.add(cost, step.at_goal());
     seed.wants_plan = seed.novelty.value[0] > arrays.replan_after[seed.index];
-    if (!arrays.is_newton && memory.episode_steps % kLatePlanEvery == 0) {
-      seed.wants_plan |= overdue(memory) > 0;
+    if (!arrays.is_newton && memory.paid.episode_steps % kLatePlanEvery == 0) {
+      seed.wants_plan |= memory.paid.overdue(D) > 0;
     }
     if (step.at_goal()) return;
     const Real terms[2] = {1, cost};

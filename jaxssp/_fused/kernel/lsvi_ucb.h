@@ -37,7 +37,7 @@ struct Agent : Group {
       memory.find("layers.table", x.table);
       memory.find("layers.depth", x.depth);
       x.layers = memory.length("layers.table", 1);
-      if (seeks_fixed_point) memory.find("fallbacks", fallbacks);
+      memory.find("fallbacks", fallbacks, seeks_fixed_point);
     }
   };
 

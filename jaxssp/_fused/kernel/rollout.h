@@ -15,18 +15,12 @@
 //   observe       Records a step, and sets the seed's `wants_plan`.
 #pragma once
 
-#define QUOTED(text) #text
-#define HEADER_OF(name) QUOTED(name.h)
+#include "call.h"
 #include HEADER_OF(JAXSSP_AGENT)
 
 namespace jaxssp {
 
 constexpr int kStepsBetweenClocks = 1024;
-
-INLINE bool is_running(const Arguments& x, const Seed& seed) {
-  const bool has_steps = seed.steps - seed.first_step < *x.max_steps && seed.steps < INT32_MAX;
-  return !seed.is_padding && seed.status == kRunning && seed.recorded < *x.num_points && has_steps;
-}
 
 // As `greedy_action`, for every state and lane.
 PHASE void tabulate_actions(const Group& group) {
@@ -107,27 +101,15 @@ INLINE void step(const Agent& agent, int lane, int action, Outcome outcome) {
   const int state = seed.state, pair = state * A + action;
   const int64_t own_pair = seed.problem * S * A + pair;
   const Real gap = x.gaps ? x.gaps[own_pair] : 0;
-  if (!x.mask[own_pair] || !std::isfinite(cost) || !std::isfinite(gap)) {
-    const bool is_dead_end = std::isfinite(cost) && std::isinf(gap);
-    seed.status = !x.mask[own_pair] ? kInvalidAction : is_dead_end ? kDeadEnd : kNotFinite;
-    return;
-  }
+  if (!seed.accepts(x.mask[own_pair], cost, gap)) return;
   const bool at_goal = next_state == S;
-  seed.episodes += at_goal;
+  const int taken = seed.steps - seed.first_step;
+  seed.count(x.curves, cost, gap, at_goal, x.gaps ? x.initial_value[seed.problem] : 0);
   seed.state = at_goal ? draw_first_state(x, seed) : next_state;
 
   agent.observe(lane, {pair, next_state, cost, x.features + own_pair * D});
 
-  seed.totals.add(0, cost);
-  seed.totals.add(1, at_goal && x.gaps ? cost - x.initial_value[seed.problem] : cost);
-  seed.totals.add(2, gap);
-  if (at_goal && seed.episodes - seed.first_episode == x.recorded_episodes[seed.recorded]) {
-    const int64_t point = seed.index * x.points + seed.recorded++;
-    UNROLL for (int i = 0; i < 3; i++)
-      x.curves[3 * point + i] = seed.totals.value[i];
-    x.step_counts[point] = seed.steps + 1;
-  }
-  if (const int taken = seed.steps++ - seed.first_step; taken < x.trajectory_steps) {
+  if (taken < x.trajectory_steps) {
     const auto& path = x.trajectory;
     const int64_t n = seed.index * x.trajectory_steps + taken;
     path.state[n] = state;
@@ -153,7 +135,7 @@ PHASE void step_until_plans(const Agent agent) {
     int kept = 0;
     each([&](int, int lane) {
       lanes[kLanes > 1 ? kept : 0] = lane;
-      kept += !agent.seeds[lane].wants_plan & is_running(agent.x, agent.seeds[lane]);
+      kept += !agent.seeds[lane].wants_plan & agent.seeds[lane].is_running();
     });
     count = kept;
     each([&](int n, int lane) { actions[n] = agent.choose(lane, greedy_action(agent, lane)); });
@@ -172,8 +154,8 @@ INLINE void advance(const Agent& agent, int64_t first, Clock is_late) {
   const auto lanes_where = [&](auto condition) {
     return each_lane<Whole>([&](int lane) { return condition(agent.seeds[lane]); }) != 0;
   };
-  const auto running = [&](const Seed& seed) { return is_running(x, seed); };
-  const auto waiting = [&](const Seed& seed) { return is_running(x, seed) && seed.wants_plan; };
+  const auto running = [&](const Seed& seed) { return seed.is_running(); };
+  const auto waiting = [&](const Seed& seed) { return seed.is_running() && seed.wants_plan; };
 
   for (int lane = 0; lane < kLanes; lane++) read_seed(x, first + lane, agent.seeds[lane]);
   if (!any(lanes_where(running))) return;

@@ -11,6 +11,12 @@
 
 namespace jaxssp {
 
+#ifndef JAXSSP_SHORTLISTS  // Tests set it to 0, and compare the two.
+#define JAXSSP_SHORTLISTS 1
+#endif
+
+constexpr bool kShortlists = JAXSSP_SHORTLISTS && kLanes > 1 && A > 2;
+
 class Shortlist {
  public:
   INLINE explicit Shortlist(const Group& group) : group_(group) {}
@@ -32,7 +38,7 @@ class Shortlist {
     for (int n = 0; n < rivals_; n++) {
       const unsigned pair = tables.rivals[n];
       Stored& best = tables.least_q[pair / A];
-      best = least(best, q_value(group_, pair, w));
+      best = least<Pack>(best, q_value(group_, pair, w));
     }
   }
 

@@ -206,12 +206,12 @@ class History:
 
 
 def _rows_of(space: Space, step: Transition) -> _Rows:
-    """Two rows: the step's and its next state's. The goal gets the features of `step.state`."""
-    here = read(space, step.state)
-    there = select(step.at_goal, here, read(space, step.next_state))
+    """Two rows: the step's and its next state's. The goal's row repeats `step.state`."""
+    here, there = ((read(space, x), space.action_mask(x)) for x in (step.state, step.next_state))
+    features, mask = stack([here, select(step.at_goal, here, there)])
     return _Rows(
-        features=stack([here, there]),
-        mask=jnp.stack([space.action_mask(step.state), space.action_mask(step.next_state)]),
+        features=features,
+        mask=mask,
         action=jnp.stack([step.action, jnp.int32(_NO_ACTION)]),
         cost=jnp.stack([step.cost, 0]),
         at_goal=jnp.stack([step.at_goal, False]),

@@ -1,0 +1,79 @@
+// The threads that work on one seed. On a CPU that is one thread, and on a GPU it may be a warp.
+//
+// Each member runs the same code on its own copy of the seed's scalars. Only `each` and `alone`
+// divide the work, and only inside them may a member change an array.
+#pragma once
+
+#include <cstring>
+
+#include "lanes.h"
+
+namespace jaxssp {
+
+struct OneThread {
+  static constexpr int kSize = 1;
+
+  template <class Visit>
+  static INLINE void each(int count, Visit visit) {
+    UNROLL_FEW for (int i = 0; i < count; i++) visit(i);
+  }
+
+  template <class Work>
+  static INLINE void alone(Work work) {
+    work();
+  }
+
+  template <class Number>
+  static INLINE void add(Number& place, Number term) {
+    place += term;
+  }
+
+  static INLINE bool any(bool vote) { return vote; }
+};
+
+#ifdef __CUDACC__
+
+struct Warp {
+  static constexpr int kSize = kGroup;
+
+  template <class Visit>
+  static INLINE void each(int count, Visit visit) {
+    __syncwarp();
+    for (int i = threadIdx.x; i < count; i += kSize) visit(i);
+    __syncwarp();
+  }
+
+  template <class Work>
+  static INLINE void alone(Work work) {
+    each(1, [&](int) { work(); });
+  }
+
+  // The thread does not wait for the sum. Floats must be added `alone`, to keep their order.
+  template <class Number>
+  static INLINE void add(Number& place, Number term) {
+    atomicAdd(&place, term);
+  }
+
+  static INLINE bool any(bool vote) { return jaxssp::any(vote); }
+};
+
+#else
+
+using Warp = OneThread;
+
+#endif
+
+// A Pack of the numbers from `first` on, which need not be aligned.
+INLINE Pack load(const Real* first) {
+  Pack pack;
+  memcpy(&pack, first, sizeof pack);
+  return pack;
+}
+
+INLINE void store(Real* first, Pack pack) { memcpy(first, &pack, sizeof pack); }
+
+// A count, rounded up to whole Packs.
+template <int kCount>
+constexpr int kPadded = (kCount + kLanes - 1) / kLanes * kLanes;
+
+}  // namespace jaxssp

@@ -1,0 +1,175 @@
+"""The kernel's single steps against their definition, which is the JAX rollout."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracles import assert_same, random_factors
+
+import jaxssp
+from jaxssp import Status, _fused, agents, envs
+from jaxssp._rollout._run import make_job
+from jaxssp._sweep import _sweep, _tiles, _trial
+from jaxssp.experiment import Experiment
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*seeds failed")
+slow = pytest.mark.slow
+
+
+def sweep(env, agent, engine, seeds=5, episodes=30, **options):
+    options = {"record": jaxssp.Record([1, 7], steps=64), "tile_width": 6} | options
+    result = jaxssp.sweep(env, agent, seeds, episodes, engine=engine, keep_state=True, **options)
+    assert result.settings["engine"] == engine
+    return result
+
+
+def bare(result):
+    """A result's arrays, with keys as their words."""
+    return jax.tree.map(
+        lambda x: jax.random.key_data(x) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else x,
+        dataclasses.replace(result, settings=None),
+    )
+
+
+def agreed(env, agent, *sizes, **options):
+    """The fused result, once every array of it is found equal to JAX's, but for rounding."""
+    fused, definition = (sweep(env, agent, e, *sizes, **options) for e in ("fused", "jax"))
+
+    def compare(path, found, expected):
+        assert found.dtype == expected.dtype
+        np.testing.assert_allclose(found, expected, 1e-7, 1e-7, err_msg=jax.tree_util.keystr(path))
+
+    jax.tree.map_with_path(compare, bare(fused), bare(definition))
+    return fused
+
+
+def walk(features):
+    """A user's own problem: its state holds a key, its actions vary, and some steps are free."""
+
+    def reset(key):
+        return {"x": jax.random.uniform(key, (2,), jnp.float32).astype(float) / 4, "key": key}
+
+    def sample(key, state, action):
+        noise = jax.random.uniform(key, (2,), jnp.float32) - 0.5
+        push = jnp.array([[1, 0], [0, 1], [-1, 0], [0, -1], [0, 0]])[action]
+        return {"x": jnp.clip(state["x"] + 0.15 * push + 0.2 * noise, 0, 1), "key": key}
+
+    return envs.from_functions(
+        features=features.of(lambda state: state["x"]),
+        reset=reset,
+        sample=sample,
+        cost=lambda state, action: jnp.where(action == 4, 0, 0.3 + state["x"][1] + 0.1 * action),
+        is_goal=lambda state: state["x"].sum() > 1.5,
+        action_mask=lambda state: (jnp.arange(5) != 0) | (state["x"][1] > 0.2),
+        num_actions=5,
+    )
+
+
+def tiles():
+    return envs.tile_features([0, 0], [1, 1], 3, tilings=3)
+
+
+def hashed(has_values):
+    """Indices that repeat, within a state and between its places, and values that may be 0."""
+
+    def active(x):
+        indices = (jnp.array([3, 5, 7, 9]) * x[np.array([0, 1, 0, 1])]).astype(int) % 15
+        return (indices, jnp.maximum(jnp.array([1, x[0], x[1] - 0.3, 2]), 0) * -1) if has_values else indices
+
+    return envs.sparse_features(active, 15)
+
+
+def table(seed=0):
+    features, theta, mu = random_factors(seed, states=6)
+    features[[0, 2], [0, 1]] = 0
+    return envs.with_features(envs.from_factors(features, theta, mu, np.full(6, 1 / 6)), None)
+
+
+@pytest.mark.parametrize(
+    "features",
+    [tiles, *(pytest.param(functools.partial(hashed, v), marks=slow) for v in (False, True))],
+    ids=["tiles", "repeats", "values"],
+)
+def test_replay_agrees_on_a_users_problem(x64, features):
+    env = walk(features())
+    for scale in 1.0, 0.0, 2.5:
+        result = agreed(env, agents.lsvi_adaptive(bonus_scale=scale, buffer_size=100))
+        assert result.settings["method"] == "replay" and not result.status.any()
+        assert result.steps.min() > 200  # So the ring has wrapped.
+
+
+@slow
+def test_replay_agrees_on_one_hot_features_with_regret_and_random_costs(x64):
+    env = envs.with_cost_noise(table(), "uniform")
+    result = agreed(env, agents.lsvi_adaptive(planner="replay"), 5, 200)
+    assert result.pseudo_regret[:, -1].all()
+
+
+@slow
+def test_replay_agrees_where_an_episode_is_overdue(x64):
+    env = envs.mountain_car("tiles", 1, tilings=1)  # With so few tiles, only chance gets it out.
+    result = agreed(env, agents.lsvi_adaptive(planner="replay"), 3, 1, max_steps=400, record=1)
+    assert result.agent_state.payments.foreign_steps.min() > 10
+
+
+@slow
+def test_the_engines_agree_on_how_seeds_fail(x64, monkeypatch):
+    monkeypatch.setattr(_sweep, "warn_of_misfit", lambda agent, env: None)  # It would refuse.
+
+    def statuses(env, **options):
+        agent = agents.lsvi_adaptive(planner="replay")
+        fused, definition = (sweep(env, agent, e, **options) for e in ("fused", "jax"))
+        assert_same(*((r.status, r.steps, r.step_counts) for r in (fused, definition)))
+        return set(fused.status)
+
+    for outside in -1, 4:
+        cell = envs.sparse_features(lambda x, n=outside: jnp.where(x[0] > 0.5, n, x[1] > 0.5), 4)
+        assert statuses(walk(cell)) == {Status.NOT_FINITE}
+    env = table()
+    assert statuses(env, max_steps=37) == {Status.STEP_LIMIT}
+    gaps = np.array(env.reference.gaps)
+    for value, status in (np.inf, Status.DEAD_END), (np.nan, Status.NOT_FINITE):
+        gaps[3] = value
+        reference = dataclasses.replace(env.reference, gaps=gaps)
+        assert statuses(dataclasses.replace(env, reference=reference)) == {status}
+    space = dataclasses.replace(env.space, mask=env.space.mask.at[3].set(False))
+    assert statuses(dataclasses.replace(env, space=space)) == {Status.INVALID_ACTION}
+
+
+@slow
+def test_neither_pauses_nor_resuming_change_a_bit(monkeypatch):
+    env, agent = walk(hashed(True)), agents.lsvi_adaptive(buffer_size=100)
+    whole = sweep(env, agent, "fused")
+    monkeypatch.setattr(_tiles, "_CHUNK_SECONDS", 0)
+    begun = sweep(env, agent, "fused", 3, 7, max_steps=45)
+    assert_same(bare(sweep(env, agent, "fused", resume=begun)), bare(whole))
+
+
+@slow
+def test_the_engines_agree_with_settings_and_a_problem_for_each_lane(x64, tmp_path):
+    problems = [{"name": "random-mdp", "per_seed": True}]
+    learners = [{"name": "lsvi-adaptive", "planner": "replay", "bonus_scale": [0.5, 2]}]
+    fused, definition = (
+        Experiment(problems, learners, 3, 40, engine=engine).run(tmp_path / engine).results.values()
+        for engine in ("fused", "jax")
+    )
+    for found, expected in zip(fused, definition, strict=True):
+        assert found.settings["engine"] == "fused"
+        np.testing.assert_allclose(found.regret, expected.regret, atol=1e-9)
+
+
+@slow
+@pytest.mark.parametrize(
+    "build, name", [(envs.acrobot, "lsvi-adaptive"), (lambda: walk(hashed(True)), "lsvi-adaptive")]
+)
+def test_the_trial_for_a_card_runs_the_same_kernel_and_passes(build, name):
+    env, device = build(), jax.devices()[0]
+    job, _ = make_job(env, agents.make(name, env, 5), 5, None, 1, None)
+    kernel = _fused.kernel_for(job, device, own_problems=False)
+    example = _trial._lanes(kernel, _trial._words(kernel, job.agent)).job
+    assert _fused.kernel_for(example, device, own_problems=False) is kernel
+    verdict = _trial.judge(kernel, job.agent, device)
+    assert verdict.passed and verdict.finding >= "36 of 40"
