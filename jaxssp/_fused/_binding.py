@@ -9,11 +9,11 @@ from jaxssp._fused import _build
 from jaxssp._fused._build import BuildError, Variant
 from jaxssp._fused._kernel import Kernel, KernelAgent
 from jaxssp._fused._runs import LeastSquaresRuns, LsviUcbRuns
-from jaxssp._fused._stepped_agents import ReplaySteps
+from jaxssp._fused._stepped_agents import HorizonFreeSteps, ReplaySteps
 from jaxssp._fused._steps import SingleSteps
 from jaxssp._rollout._loop import Job
 
-AGENTS: list[KernelAgent] = [LsviUcbRuns(), ReplaySteps(), LeastSquaresRuns()]
+AGENTS: list[KernelAgent] = [LsviUcbRuns(), ReplaySteps(), LeastSquaresRuns(), HorizonFreeSteps()]
 """A job goes to the first that serves it."""
 
 _BUILDING = threading.Lock()

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxssp import envs
@@ -11,13 +13,18 @@ from jaxssp._fused._runs import LeastSquaresRuns
 from jaxssp._fused._steps import Sight, SingleSteps
 from jaxssp._rollout._loop import Job
 from jaxssp.agents import Agent
+from jaxssp.agents._horizon_free._agent import HorizonFree
+from jaxssp.agents._horizon_free._optimistic_search import Actions
 from jaxssp.agents._lsvi_adaptive import LsviAdaptive
 from jaxssp.agents._replay._agent import Replay
-from jaxssp.agents.blocks import SparseWeights
+from jaxssp.agents.blocks import Counts, SparseWeights
 from jaxssp.envs._spaces import ActiveFeatures, Space, State
 
 MAX_ACTIONS, MAX_ACTIVE = 32, 64
 """Of replay, since a seed's stretch must fit in a GPU's shared memory."""
+
+MAX_SEARCH_DIM, MAX_PAIRS = 32, 256
+"""Of horizon-free, since its search keeps a few d × d matrices of vectors on the stack."""
 
 
 class ReplaySteps(SingleSteps):
@@ -61,3 +68,60 @@ class ReplaySteps(SingleSteps):
 
     def sight(self, agent: Agent, space: Space, state: State) -> Sight:
         return Sight(SparseWeights.read(space, state), space.action_mask(state))
+
+
+class HorizonFreeSteps(SingleSteps):
+    name, header = "horizon-free", "horizon_free"
+    classes = (HorizonFree,)
+    numbers = (
+        *("cost_scale", "bonus_scale", "search_steps", "resolution", "iota", "doubling_factor"),
+        *("first_bound", "radius", "max_pairs", "patience", "epsilon_scale", "delta", "refresh"),
+        *("cost_floor", "max_counts", "buffer_size"),
+    )
+    words = {  # noqa: RUF012
+        "confidence": ("practical", "theory"),
+        "replan": ("episode", "doubling"),
+        "solver": ("gradient",),
+    }
+
+    def obstacle(self, job: Job, platform: str) -> str | None:
+        sizes = self.sizes(job, False)
+        if sizes["DIM"] > MAX_SEARCH_DIM or sizes["PAIRS"] > MAX_PAIRS:
+            return f"it searches with d ≤ {MAX_SEARCH_DIM} and max_pairs ≤ {MAX_PAIRS}"
+        return None
+
+    def is_faster(self, job: Job, platform: str) -> bool:
+        return platform == "cpu"  # On a GPU a plan is one thread's work, and all others wait.
+
+    def sizes(self, job: Job, own_problems: bool) -> Sizes:
+        agent: Any = job.agent
+        space = job.env.space
+        return {
+            "ACTIONS": space.num_actions,
+            "DIM": space.dim,
+            "PAIRS": agent.num_pairs(space),
+            "COUNTS": int(agent.keeps_counts(space)),
+        }
+
+    def example(self, sizes: Sizes, seeds: int) -> tuple[envs.Env, dict[str, Any]]:
+        env = envs.random_linear(0, sizes["PAIRS"], sizes["ACTIONS"], sizes["DIM"])
+        history = {} if sizes["COUNTS"] else {"max_counts": 0, "buffer_size": 256}
+        return env, {"max_pairs": sizes["PAIRS"], **history}
+
+    def settings(self, job: Job, seeds: int) -> dict[str, Any]:
+        fixed = {name: job.agent.settings()[name] for name in ("search_steps", "radius")}
+        by_seed = {f"job.agent.{name}": jnp.full(seeds, x, float) for name, x in fixed.items()}
+        return super().settings(job, seeds) | by_seed
+
+    def extent(self, memory: Any) -> int:
+        return memory.history.visits.shape[-1] if isinstance(memory.history, Counts) else 0
+
+    def sight(self, agent: HorizonFree, space: Space, state: State) -> Sight:
+        actions = Actions.at(space, state)
+        return Sight(actions.features, actions.available, state if agent.keeps_counts(space) else None)
+
+    def table(self, agent: HorizonFree, space: Space) -> Sight | None:
+        if not agent.keeps_counts(space):
+            return None
+        states = jnp.arange(space.num_states, dtype=jnp.int32)
+        return jax.vmap(lambda state: self.sight(agent, space, state))(states)

@@ -103,6 +103,10 @@ class SingleSteps(KernelAgent):
     @abc.abstractmethod
     def sight(self, agent: Any, space: Any, state: State) -> Sight: ...
 
+    def table(self, agent: Any, space: Any) -> Sight | None:
+        """The sights of all the states, for an agent that plans with them."""
+        return None
+
     def advance(
         self, kernel: Kernel, job: Job, streams: Array, progress: Progress, seconds: Array
     ) -> Progress:
@@ -136,6 +140,8 @@ class SingleSteps(KernelAgent):
             "best": over_lanes(_best, job, streams),
             "seconds": seconds,
         }
+        tables = over_lanes(lambda job, _: self.table(job.agent, job.env.space), job, streams)
+        read |= rooted("table", tables)
         rest = _with(progress, None, None)
         size = kernel.library.workspace_bytes(self.extent(state.agent_state))
         arrays = rooted("progress", rest) | {

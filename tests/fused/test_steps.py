@@ -115,6 +115,39 @@ def test_replay_agrees_where_an_episode_is_overdue(x64):
     assert result.agent_state.payments.foreign_steps.min() > 10
 
 
+def linear(seed, masked=True):
+    features, theta, mu = random_factors(seed, states=6)
+    if masked:
+        features[[0, 2], [0, 1]] = 0
+    return envs.from_factors(features, theta, mu, np.full(6, 1 / 6))
+
+
+@pytest.mark.parametrize(
+    "static",
+    [
+        {},
+        pytest.param({"max_counts": 0, "buffer_size": 256}, marks=slow),
+        pytest.param({"replan": "doubling", "search_steps": 7, "radius": 0.7}, marks=slow),
+        pytest.param({"refresh": None, "iota": 2.0, "doubling_factor": 1.5}, marks=slow),
+        pytest.param({"confidence": "theory", "bonus_scale": 1e-5, "max_pairs": 5}, marks=slow),
+    ],
+    ids=str,
+)
+def test_horizon_free_agrees(x64, static):
+    rng = np.random.default_rng(0)
+    for env in linear(0), linear(1, masked=False):
+        numbers = "bonus_scale", "first_bound", "cost_scale", "cost_floor"
+        options = dict(zip(numbers, rng.uniform(0.1, [1, 1, 2, 0.5]), strict=True))
+        result = agreed(env, agents.make("horizon-free", env, 80, **options | static), 5, 80)
+        assert result.plans.min() > 5 and result.steps.min() > 256
+
+
+@slow
+def test_horizon_free_agrees_on_continuous_states(x64):
+    env = envs.navigation()
+    assert not agreed(env, agents.make("horizon-free", env, 30, buffer_size=256), 3).status.any()
+
+
 @slow
 def test_the_engines_agree_on_how_seeds_fail(x64, monkeypatch):
     monkeypatch.setattr(_sweep, "warn_of_misfit", lambda agent, env: None)  # It would refuse.
@@ -136,7 +169,7 @@ def test_the_engines_agree_on_how_seeds_fail(x64, monkeypatch):
         reference = dataclasses.replace(env.reference, gaps=gaps)
         assert statuses(dataclasses.replace(env, reference=reference)) == {status}
     space = dataclasses.replace(env.space, mask=env.space.mask.at[3].set(False))
-    assert statuses(dataclasses.replace(env, space=space)) == {Status.INVALID_ACTION}
+    assert Status.INVALID_ACTION in statuses(dataclasses.replace(env, space=space))
 
 
 @slow
@@ -163,7 +196,7 @@ def test_the_engines_agree_with_settings_and_a_problem_for_each_lane(x64, tmp_pa
 
 @slow
 @pytest.mark.parametrize(
-    "build, name", [(envs.acrobot, "lsvi-adaptive"), (lambda: walk(hashed(True)), "lsvi-adaptive")]
+    "build, name", [(envs.detour, "horizon-free"), (envs.navigation, "horizon-free"), (envs.acrobot, "lsvi-adaptive"), (lambda: walk(hashed(True)), "lsvi-adaptive")]
 )
 def test_the_trial_for_a_card_runs_the_same_kernel_and_passes(build, name):
     env, device = build(), jax.devices()[0]

@@ -36,6 +36,7 @@ constexpr Real kEpsilon = sizeof(Real) == 4 ? 0x1p-23 : 0x1p-52;
 
 #define INLINE __device__ __forceinline__
 #define PHASE INLINE
+#define APART __device__ __attribute__((noinline))
 #define UNROLL _Pragma("unroll 16")
 #define UNROLL_FEW _Pragma("unroll 4")
 #define UNROLL_ON_GPU _Pragma("unroll (D <= 8 ? 8 : 1)")
@@ -65,6 +66,7 @@ INLINE bool any(Whole mask) { return __any_sync(~0u, mask); }
 
 #define INLINE inline __attribute__((always_inline))
 #define PHASE inline __attribute__((noinline, flatten))  // Apart, the phases compile quicker.
+#define APART PHASE  // Unlike a phase, it is a function of its own on a GPU too.
 #define UNROLL _Pragma("GCC unroll 16")
 #define UNROLL_FEW _Pragma("GCC unroll 4")
 #define UNROLL_ON_GPU

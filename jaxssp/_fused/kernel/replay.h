@@ -81,8 +81,8 @@ struct Agent {
     bool* at_goal;
     int capacity, dim;
 
-    void find(const Branch& memory) {
-      const Branch history = memory["history"];
+    void find(const Branch& call) {
+      const Branch memory = call["progress.state.agent_state"], history = memory["history"];
       ring.find(history);
       history.find("action", action);
       history.find("cost", cost);

@@ -45,7 +45,7 @@ struct Tile {
 
   void find_tile(const Branch& call) {
     curves.find(call);
-    arrays.find(call["progress.state.agent_state"]);
+    arrays.find(call);
     call.find("workspace", workspace);
     stride = size_t(call.length("workspace", 1)) * call.length("workspace", 2);
   }

@@ -72,6 +72,27 @@ INLINE Pack load(const Real* first) {
 
 INLINE void store(Real* first, Pack pack) { memcpy(first, &pack, sizeof pack); }
 
+INLINE void set_lane(Pack& pack, int lane, Real value) { reinterpret_cast<Real*>(&pack)[lane] = value; }
+
+// Merges all the lanes of a Pack, in pairs.
+template <int kApart = kLanes / 2, class Merge>
+INLINE Real across_lanes(Pack pack, Merge merge) {
+  if constexpr (kApart == 0) {
+    return at(pack, 0);
+  } else {
+    const Pack partners = each_lane([&](int lane) { return at(pack, lane ^ kApart); });
+    return across_lanes<kApart / 2>(merge(pack, partners), merge);
+  }
+}
+
+INLINE Real sum_of_lanes(Pack pack) {
+  return across_lanes(pack, [](Pack a, Pack b) { return a + b; });
+}
+
+INLINE Real least_of_lanes(Pack pack) {
+  return across_lanes(pack, [](Pack a, Pack b) { return least(a, b); });
+}
+
 // A count, rounded up to whole Packs.
 template <int kCount>
 constexpr int kPadded = (kCount + kLanes - 1) / kLanes * kLanes;

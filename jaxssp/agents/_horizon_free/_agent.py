@@ -120,9 +120,9 @@ class HorizonFree(Agent):
     def init(self, space: Space) -> _Memory:
         self._require_supported(space)
         history: Counts | Samples = Samples.empty(space, self.buffer_size)
-        if self._keeps_counts(space):
+        if self.keeps_counts(space):
             history = Counts.empty(space, space.num_states)
-        count = num_directions(space.dim, self._pairs(space))
+        count = num_directions(space.dim, self.num_pairs(space))
         zero = jnp.int32(0)
         reuse = PlanReuse(jnp.zeros(()), jnp.zeros((space.num_actions, space.dim)))
         return _Memory(
@@ -139,18 +139,20 @@ class HorizonFree(Agent):
             reuse=None if self.refresh is None or self.replan != "episode" else reuse,
         )
 
-    def _keeps_counts(self, space: Space) -> TypeGuard[FiniteSpace]:
+    def keeps_counts(self, space: Space) -> TypeGuard[FiniteSpace]:
         if not isinstance(space, FiniteSpace) or space.has_random_costs:
             return False
-        return space.mask.size * (space.num_states + 1) <= self.max_counts
+        return space.num_states * space.num_actions * (space.num_states + 1) <= self.max_counts
 
     def cpu_lanes(self, space: Space) -> int:
         """1 where every step is kept, as one seed's plan then fills a core and others wait."""
-        return self.max_cpu_lanes if self._keeps_counts(space) else 1
+        return self.max_cpu_lanes if self.keeps_counts(space) else 1
 
-    def _pairs(self, space: Space) -> int:
-        is_finite = isinstance(space, FiniteSpace)
-        return min(self.max_pairs, space.mask.size) if is_finite else self.max_pairs  # type: ignore[attr-defined]
+    def num_pairs(self, space: Space) -> int:
+        """How many pairs lend the set a direction."""
+        if not isinstance(space, FiniteSpace):
+            return self.max_pairs
+        return min(self.max_pairs, space.num_states * space.num_actions)
 
     def _require_supported(self, space: Space) -> None:
         if space.dim > MAX_DIM:
@@ -171,7 +173,7 @@ class HorizonFree(Agent):
     ) -> ConfidenceSet:
         """Ω(·, `bound`) for the history in `memory`, in units of the cost scale."""
         history = memory.history
-        rest = (self._pairs(space), self.cost_scale, self.cost_floor)
+        rest = (self.num_pairs(space), self.cost_scale, self.cost_floor)
         if isinstance(history, Samples):
             return self._sized(SampledSet.of(history, here.features.T, *rest), bound)
         return self._sized(CountedSet.of(space, history, *rest), bound)
@@ -198,7 +200,7 @@ class HorizonFree(Agent):
         return gradient_search(omega, here, previous, steps)
 
     def plan(self, space: Space, memory: _Memory, key: Array, state: State) -> _Memory:
-        here = _actions_at(space, state)
+        here = Actions.at(space, state)
         omega = self._confidence_set(space, memory, here, memory.bound)
 
         def attempt(last: _Attempt) -> _Attempt:
@@ -305,11 +307,6 @@ def _with_step(history: Counts | Samples, space: Space, step: Transition) -> Cou
     return history.add(step) if isinstance(history, Counts) else history.add(space, step)
 
 
-def _actions_at(space: Space, state: State) -> Actions:
-    available = space.action_mask(state)
-    return Actions(jnp.where(available[:, None], space.features(state), 0), available)
-
-
 def _is_new_start(space: Space, memory: _Memory, state: State) -> Array:
     """Whether `state` has other features than the state that the last plan was made for.
 
@@ -317,7 +314,7 @@ def _is_new_start(space: Space, memory: _Memory, state: State) -> Array:
     """
     if isinstance(memory.history, Samples) or memory.reuse is None:
         return jnp.bool_(False)
-    return (_actions_at(space, state).features != memory.reuse.features).any()
+    return (Actions.at(space, state).features != memory.reuse.features).any()
 
 
 def horizon_free(

@@ -22,10 +22,18 @@ from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents.blocks import eigh, fold
 
 _DIRECTION_SCALES = (1.0, 4.0, 16.0)
+_TIE_BREAK = 2**-10
 
 
 def num_directions(dim: int, pairs: int) -> int:
     return len(_DIRECTION_SCALES) * (pairs + 2 * dim + 1)
+
+
+def evenly_spread(count: int, size: Any) -> Array:
+    """[count] Indices from 0 to `size` − 1, at even distances."""
+    numbers, gaps = jnp.arange(count, dtype=jnp.int32), max(count - 1, 1)
+    whole, rest = divmod(jnp.maximum(size - 1, 0), gaps)
+    return numbers * whole + numbers * rest // gaps
 
 
 def choose_directions(
@@ -43,9 +51,12 @@ def choose_directions(
         size: The largest coordinate of a feature.
         unseen: 0 drops a direction that no feature sees, and 1 keeps it for features yet to come.
     """
-    eigenvalues, basis = eigh(gram)
+    # Equal eigenvalues, as at the start of a run, would leave their vectors to rounding.
+    dim = len(gram)
+    eigenvalues, basis = eigh(gram + jnp.diag(_TIE_BREAK * size**2 * (jnp.arange(dim) + 1) / dim))
+    basis *= jnp.sign(basis[jnp.abs(basis).argmax(axis=0), jnp.arange(dim)])
     solved = small_matmul(small_matmul(targets, basis) / (jnp.maximum(eigenvalues, 0) + 1), basis.T)
-    directions = jnp.vstack([solved, basis.T, jnp.eye(len(gram))])
+    directions = jnp.vstack([solved, basis.T, jnp.eye(dim)])
     largest = reach(directions)[:, None]
     typical = jnp.abs(directions).max(1, keepdims=True) * size
     # A direction that no feature sees would be scaled up from rounding error.

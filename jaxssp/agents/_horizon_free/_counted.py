@@ -4,7 +4,6 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxssp._core._numerics import small_matmul
@@ -14,6 +13,7 @@ from jaxssp.agents._horizon_free._confidence_set import (
     Constraints,
     choose_directions,
     clipped_values,
+    evenly_spread,
     information,
 )
 from jaxssp.agents.blocks import Counts, fold, matmul
@@ -53,7 +53,7 @@ class CountedSet(ConfidenceSet):
         features = jnp.where(space.mask.T, table.T, 0).reshape(space.dim, -1)
         visits = history.visits.ravel().astype(float)
         moves = history.arrivals.reshape(space.num_states, -1).astype(float)
-        chosen = np.linspace(0, len(visits) - 1, pairs).round().astype(int)
+        chosen = evenly_spread(pairs, len(visits))
         weighted = features * visits
         directions = choose_directions(
             matmul(weighted, features.T),

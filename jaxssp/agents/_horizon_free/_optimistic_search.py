@@ -1,6 +1,7 @@
 """Two searches for the most optimistic point of a confidence set."""
 
 import math
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,7 @@ from jaxssp.agents.blocks import (
     once,
     select,
 )
+from jaxssp.envs._spaces import Space, State
 
 _LEAST_CENTRING_STEPS = 5
 _CENTRED = 0.01  # A step this short, where the set is a unit ball, ends the centring.
@@ -50,6 +52,11 @@ class Actions:
 
     features: Array  # [A, d] Zero for an unavailable action.
     available: Array  # [A] bool
+
+    @classmethod
+    def at(cls, space: Space, state: State) -> Self:
+        available = space.action_mask(state)
+        return cls(jnp.where(available[:, None], space.features(state), 0), available)
 
     def q_values(self, weights: Array) -> Array:
         """[n, A], for weights [n, d]."""

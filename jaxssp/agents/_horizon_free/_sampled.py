@@ -23,6 +23,7 @@ from jaxssp.agents._horizon_free._confidence_set import (
     Constraints,
     choose_directions,
     clipped_values,
+    evenly_spread,
     information,
 )
 from jaxssp.agents.blocks import Sum, fold, matmul, select
@@ -107,7 +108,7 @@ class SampledSet(ConfidenceSet):
         Costs are raised to `floor`, and then divided by `unit`.
         """
         gram, mean = samples.total(lambda b: (matmul(b.taken, b.taken.T), b.taken.sum(axis=1)))
-        places = (jnp.linspace(0, 1, pairs) * jnp.maximum(samples.count - 1, 0)).astype(jnp.int32)
+        places = evenly_spread(pairs, samples.count)
         chosen = jax.vmap(functools.partial(entry, samples.steps.taken))(places)
 
         def reach(directions: Array) -> Array:
