@@ -8,9 +8,8 @@ from jaxssp._core._tree import is_wide
 from jaxssp._fused import _build
 from jaxssp._fused._build import BuildError, Variant
 from jaxssp._fused._kernel import Kernel, KernelAgent
-from jaxssp._fused._runs import LeastSquaresRuns, LsviUcbRuns
+from jaxssp._fused._runs import LeastSquaresRuns, LsviUcbRuns, WholeRuns
 from jaxssp._fused._stepped_agents import HorizonFreeSteps, ReplaySteps
-from jaxssp._fused._steps import SingleSteps
 from jaxssp._rollout._loop import Job
 
 AGENTS: list[KernelAgent] = [LsviUcbRuns(), ReplaySteps(), LeastSquaresRuns(), HorizonFreeSteps()]
@@ -42,9 +41,16 @@ def is_faster(job: Job, device: Any) -> bool:
     return entry is not None and entry.is_faster(job, device.platform)
 
 
-def simulates_in_xla(job: Job) -> bool:
-    """Whether the kernel leaves the problem's own functions to XLA, and takes single steps."""
-    return isinstance(entry_for(job), SingleSteps)
+def takes_whole_runs(job: Job) -> bool:
+    """Whether the kernel would take whole runs of `job`, for a vector of seeds at once."""
+    return isinstance(entry_for(job), WholeRuns)
+
+
+def cpu_lanes(job: Job) -> int:
+    """The most seeds that the kernel runs together on a CPU core."""
+    entry = entry_for(job)
+    assert entry is not None
+    return entry.cpu_lanes(job)
 
 
 def kernel_for(job: Job, device: Any, *, own_problems: bool) -> Kernel:

@@ -16,9 +16,17 @@ from jaxssp._fused._build import Variant
 from jaxssp._rollout._loop import Job, Progress
 from jaxssp.agents import Agent
 from jaxssp.envs import Env, Space
+from jaxssp.envs._base import TableReference
+from jaxssp.envs._finite import FiniteEnv
 
 Sizes = dict[str, int]
 """The numbers that a build fixes, by the names of their macros."""
+
+
+def only_looks_up(job: Job) -> bool:
+    """Whether the problem is tables alone. Simulating it then involves no rounding."""
+    is_tabulated = type(job.reference) in (TableReference, type(None))
+    return type(job.env) is FiniteEnv and job.env._noise is None and is_tabulated
 
 
 class KernelAgent(abc.ABC):
@@ -52,6 +60,10 @@ class KernelAgent(abc.ABC):
     def is_faster(self, job: Job, platform: str) -> bool:
         """Whether the kernel beats JAX. Seeds play no part, so that adding some changes none."""
         return True
+
+    def cpu_lanes(self, job: Job) -> int:
+        """The most seeds that run together on a CPU core."""
+        return job.agent.cpu_lanes(job.env.space)
 
     @abc.abstractmethod
     def sizes(self, job: Job, own_problems: bool) -> Sizes: ...

@@ -12,14 +12,13 @@ from jax import Array
 from jaxssp import envs
 from jaxssp._core._linalg import diagonal_blocks
 from jaxssp._core._tree import in_default_float
-from jaxssp._fused._kernel import Kernel, KernelAgent, Sizes, rooted, unrooted
+from jaxssp._fused._kernel import Kernel, KernelAgent, Sizes, only_looks_up, rooted, unrooted
 from jaxssp._rollout._loop import Job, Progress, Stream
 from jaxssp.agents import Agent
 from jaxssp.agents._least_squares._agent import LeastSquares
 from jaxssp.agents._lsvi_adaptive import LsviAdaptive
 from jaxssp.agents._lsvi_ucb import LsviUcb
 from jaxssp.agents._reduction import FiniteHorizon
-from jaxssp.envs._base import TableReference
 from jaxssp.envs._finite import FiniteEnv
 
 MAX_DIM = {"cpu": 64, "gpu": 32}
@@ -40,12 +39,10 @@ class WholeRuns(KernelAgent):
 
     def obstacle(self, job: Job, platform: str) -> str | None:
         env = job.env
-        if type(env) is not FiniteEnv or type(job.reference) not in (TableReference, type(None)):
-            return "it needs a finite problem"
+        if not isinstance(env, FiniteEnv) or not only_looks_up(job):
+            return "it needs a finite problem without cost noise, which is a JAX function"
         if env.space.structure.kind == "one-hot":
             return "it needs a table of features, and this problem's are one-hot"
-        if env._noise is not None:
-            return "cost noise is a JAX function, which it cannot call"
         if env.num_states > job.agent.settings()["buffer_size"]:
             return f"it needs buffer_size to be at least the {env.num_states:,} states"
         if env.dim > MAX_DIM[platform]:

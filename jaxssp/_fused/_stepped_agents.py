@@ -93,6 +93,10 @@ class HorizonFreeSteps(SingleSteps):
     def is_faster(self, job: Job, platform: str) -> bool:
         return platform == "cpu"  # On a GPU a plan is one thread's work, and all others wait.
 
+    def cpu_lanes(self, job: Job) -> int:
+        agent: Any = job.agent
+        return 64 if agent.keeps_counts(job.env.space) else 1  # They share the cost of a call.
+
     def sizes(self, job: Job, own_problems: bool) -> Sizes:
         agent: Any = job.agent
         space = job.env.space
@@ -114,7 +118,8 @@ class HorizonFreeSteps(SingleSteps):
         return super().settings(job, seeds) | by_seed
 
     def extent(self, memory: Any) -> int:
-        return memory.history.visits.shape[-1] if isinstance(memory.history, Counts) else 0
+        kept = memory.history
+        return kept.visits.shape[-1] if isinstance(kept, Counts) else kept.steps.costs.shape[1]
 
     def sight(self, agent: HorizonFree, space: Space, state: State) -> Sight:
         actions = Actions.at(space, state)

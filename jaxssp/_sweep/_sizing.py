@@ -143,7 +143,7 @@ def size(
     problem_bytes = num_bytes(job.env) if own_problems else 0
     state_bytes = _STATE_COPIES * (num_bytes(shapes) + probes + problem_bytes)
     # The kernel works on a whole vector of seeds, however few of them are real.
-    vector_bytes = _FUSED_CPU_LANES * num_bytes(shapes.state) if _runs_whole("fused", job) else 0
+    vector_bytes = _FUSED_CPU_LANES * num_bytes(shapes.state) if _fused.takes_whole_runs(job) else 0
     least_width = 1 if tile_width is None else integer("tile_width", tile_width)
     if engine == "auto" and vector_bytes and least_width * state_bytes + vector_bytes > room:
         engine = "jax"
@@ -163,7 +163,7 @@ def size(
         if width_changes_bits(engine, job, devices[0]):
             width = widest if may_gain_seeds else min(widest, _power_of_two_up_to(2 * lanes - 1))
         elif on_cpu:
-            share = min(lanes, max(-(-lanes // places), _FUSED_CPU_LANES))
+            share = min(lanes, max(-(-lanes // places), _FUSED_CPU_LANES if vector_bytes else 1))
             width = min(widest, _power_of_two_up_to(2 * share - 1))
         else:
             width = _even_share(lanes, places, widest)
@@ -180,16 +180,11 @@ def size(
 
 
 def width_changes_bits(engine: str, job: Job, device: Any) -> bool:
-    """Whether a tile width must be kept for exact results, as it must where XLA computes on a CPU.
+    """Whether a tile width must be kept for exact results, as it must where XLA rounds on a CPU.
 
     The kernel's own bits do not depend on the width, and XLA on a GPU promises no exact bits.
     """
-    return device.platform == "cpu" and not _runs_whole(engine, job)
-
-
-def _runs_whole(engine: str, job: Job) -> bool:
-    """Whether the kernel takes whole runs. It then works on a vector of seeds at once."""
-    return engine == "fused" and not _fused.simulates_in_xla(job)
+    return device.platform == "cpu" and not (engine == "fused" and _fused.only_looks_up(job))
 
 
 def enough_lanes(device: Any, width: int | None) -> int:
@@ -210,10 +205,10 @@ def _widest(job: Job, engine: str, on_cpu: bool) -> float:
     if not on_cpu:
         return _GPU_LANES
     cached = _CPU_CACHE_NUMBERS / job.agent.work_size(job.env.space)
-    return min(
-        job.agent.cpu_lanes(job.env.space),
-        max(cached, _FUSED_CPU_LANES) if _runs_whole(engine, job) else cached,
-    )
+    if engine == "jax":
+        return min(job.agent.cpu_lanes(job.env.space), cached)
+    least = _FUSED_CPU_LANES if _fused.takes_whole_runs(job) else 1
+    return min(_fused.cpu_lanes(job), max(cached, least))
 
 
 def _power_of_two_up_to(limit: float) -> int:

@@ -28,7 +28,7 @@ struct ConfidenceSet {
 
   // What a plan works in.
   struct Room {
-    ByDirection tests[kBlock];                             // x
+    Real tests[kBlock][kPadded<kDirections> + kLanes];  // x, and room for a last store.
     ByDirection totals[kPoints], squares[kPoints];         // Σ x e and Σ x²e²
     ByDirection slopes[D + 1];                             // Σ x ∂e/∂w, and Σ x e again.
     Pack residuals[kBlock], residual_squares[kBlock];      // Of a row's visits, summed.
@@ -55,10 +55,22 @@ struct ConfidenceSet {
     if (tested == first) return;
     tested = first;
     for (int n = 0; n < rows; n++) {
-      const Vector<Real> phi = history.row(first + n).features;
-      for (int u = 0; u < kDirections; u += kLanes) {
-        store(room.tests[n] + u, as_test(directions.project(phi, u)));
+      const Vector<Real>& phi = history.row(first + n).features;
+      Pack projections[kPadded<kUnscaled> / kLanes] = {};
+      UNROLL for (int i = 0; i < D; i++) {
+        UNROLL for (int u = 0; u < kUnscaled; u += kLanes) {
+          Pack& sum = projections[u / kLanes];
+          sum = multiply_add(all(phi[i]), load(directions.entries[i] + u), sum);
+        }
       }
+      // What a scale's last Pack spills, the next store covers.
+      UNROLL for (int scale = 0; scale < 3; scale++) {
+        UNROLL for (int u = 0; u < kUnscaled; u += kLanes) {
+          const Pack projection = Real(1 << 2 * scale) * projections[u / kLanes];
+          store(room.tests[n] + scale * kUnscaled + u, as_test(projection));
+        }
+      }
+      store(room.tests[n] + kDirections, Pack{});
     }
   }
 
@@ -89,7 +101,7 @@ struct ConfidenceSet {
       const int rows = least(history.rows - first, int(kBlock));
       test_block(first, rows);
       for (int n = 0; n < rows; n++) {
-        const Row row = history.row(first + n);
+        const Row& row = history.row(first + n);
         Pack sum = {}, squares = {};
         Vector<Real> onward = {};
         each_residual(first + n, row, w, [&](Real count, Pack e, const Successor& next) {
@@ -151,7 +163,7 @@ struct ConfidenceSet {
     for (int first = 0; first < history.rows; first += kBlock) {
       Points own = {};
       for (int n = first; n < least(history.rows, first + kBlock); n++) {
-        const Row row = history.row(n);
+        const Row& row = history.row(n);
         const Pack x = as_test(dot(row.features, tight.direction));
         const Pack constant = linear * x, by_residual = quadratic * x * x;
         Pack factors = {};

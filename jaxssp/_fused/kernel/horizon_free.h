@@ -62,6 +62,8 @@ struct Agent {
 
   // The set's room follows it, and then the history's.
   struct Own {
+    Directions directions;
+    ByDirection capacity, capacity_remainder;
     bool plans_each_episode, reuses;
     Real cost_scale, bonus_scale, patience, cost_floor, radius, doubling_factor, refresh;
     Real iota, events;  // If ι is 0, it is 2¹¹ d ln(events · B (t + 1)).
@@ -69,12 +71,10 @@ struct Agent {
     Vector<Real> weights, taken, planned_for[A];
     Real bound, worst_violation, reuse_steps;
     int32_t cause, updates[3], infeasible, streak;
-    Directions directions;
-    ByDirection capacity, capacity_remainder;
   };
 
-  static size_t own_bytes(int states) {
-    return sizeof(Own) + sizeof(Pack) + sizeof(ConfidenceSet::Room) + History::room_bytes(states);
+  static size_t own_bytes(int size) {
+    return sizeof(Own) + sizeof(Pack) + sizeof(ConfidenceSet::Room) + History::room_bytes(size);
   }
 
   const Arrays& x;

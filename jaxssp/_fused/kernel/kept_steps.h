@@ -29,8 +29,13 @@ INLINE auto vector_of(Function entry) {
 template <class X, class Y>
 INLINE auto dot(const X& x, const Y& y) {
   auto sum = x[0] * y[0];
-  UNROLL for (int i = 1; i < D; i++)
-    sum += x[i] * y[i];
+  UNROLL for (int i = 1; i < D; i++) {
+    if constexpr (sizeof sum == sizeof(Real)) {
+      sum = std::fma(x[i], y[i], sum);
+    } else {
+      sum = multiply_add(x[i] - Pack{}, y[i], sum);
+    }
+  }
   return sum;
 }
 
@@ -38,14 +43,11 @@ using Points = Vector<Pack>;
 
 // The actions of a state. Those that it lacks have φ = 0.
 struct Actions {
-  const Real* features;  // Entry i of action a is at a · action_stride + i · stride.
+  const Vector<Real>* features;
   const bool* mask;
-  int action_stride, stride, mask_stride;
 
-  INLINE bool has(int a) const { return mask[a * mask_stride]; }
-  INLINE Vector<Real> operator[](int a) const {
-    return vector_of([&](int i) { return features[a * action_stride + i * stride]; });
-  }
+  INLINE bool has(int a) const { return mask[a]; }
+  INLINE const Vector<Real>& operator[](int a) const { return features[a]; }
 };
 
 // The states that the seeds are in, or all the states of their problems.
@@ -60,7 +62,9 @@ struct Sight {
     sight.find_if_present("state", state);
   }
 
-  INLINE Actions operator[](int64_t n) const { return {features + n * A * D, mask + n * A, D, 1, 1}; }
+  INLINE Actions operator[](int64_t n) const {
+    return {reinterpret_cast<const Vector<Real>*>(features) + n * A, mask + n * A};
+  }
 };
 
 // V = [min_a Q]_[0, 2B] of a next state, and ∂V/∂w. See `clipped_values`.
@@ -69,10 +73,14 @@ struct Successor {
   Points slope;
 
   static INLINE Successor of(const Actions& actions, const Points& w, Real bound) {
-    Pack q[A], lowest = all(kInfinity), ties = {};
+    Pack q[A] = {}, lowest = all(kInfinity), ties = {};
     bool is_goal = true;
+    UNROLL for (int i = 0; i < D; i++) {
+      UNROLL_FEW for (int a = 0; a < A; a++)
+        q[a] = multiply_add(all(actions[a][i]), w[i], q[a]);
+    }
     UNROLL_FEW for (int a = 0; a < A; a++) {
-      q[a] = actions.has(a) ? dot(actions[a], w) : all(kInfinity);
+      if (!actions.has(a)) q[a] = all(kInfinity);
       lowest = least(q[a], lowest);
       is_goal &= !actions.has(a);
     }
@@ -184,7 +192,7 @@ struct Counts {
     return actions(pair % x.states)[pair / x.states];
   }
 
-  INLINE Row row(int n) const { return visited()[n].row; }
+  INLINE const Row& row(int n) const { return visited()[n].row; }
 
   // The φ that lends the set its direction n of `count`.
   INLINE Vector<Real> lender(int n, int count) const {
@@ -218,7 +226,7 @@ struct Samples {
     Real *taken, *costs, *following;
     bool* masks;
     int32_t* count;
-    int pages, states;
+    int pages;
 
     void find(const Branch&, const Branch& history) {
       history.find("steps.taken", taken);
@@ -230,7 +238,14 @@ struct Samples {
     }
   };
 
-  static size_t room_bytes(size_t) { return 0; }
+  // A plan reads each step dozens of times, so it first copies the step's numbers to one place.
+  struct Step {
+    Row row;
+    Vector<Real> following[A];
+    bool mask[A];
+  };
+
+  static size_t room_bytes(size_t pages) { return pages * kPage * sizeof(Step); }
 
   const Arrays& x;
   int64_t seed;
@@ -256,16 +271,23 @@ struct Samples {
 
   INLINE bool is_full() const { return x.count[seed] / kPage >= x.pages; }
 
-  INLINE void open() { rows = x.count[seed]; }
+  INLINE Step* steps() const { return reinterpret_cast<Step*>(room); }
 
-  INLINE Row row(int n) const {
-    const Real* taken = x.taken + first_of(n, D);
-    return {vector_of([&](int i) { return taken[i * kPage]; }), 1, x.costs[first_of(n, 1)]};
+  INLINE void open() {
+    rows = x.count[seed];
+    for (int n = 0; n < rows; n++) {
+      Step& step = steps()[n];
+      const Real *taken = x.taken + first_of(n, D), *next = x.following + first_of(n, D * A);
+      step.row = {vector_of([&](int i) { return taken[i * kPage]; }), 1, x.costs[first_of(n, 1)]};
+      for (int a = 0; a < A; a++) {
+        step.following[a] = vector_of([&](int i) { return next[(i * A + a) * kPage]; });
+        step.mask[a] = x.masks[first_of(n, A) + a * kPage];
+      }
+    }
   }
 
-  INLINE Actions following(int n) const {
-    return {x.following + first_of(n, D * A), x.masks + first_of(n, A), kPage, A * kPage, kPage};
-  }
+  INLINE const Row& row(int n) const { return steps()[n].row; }
+  INLINE Actions following(int n) const { return {steps()[n].following, steps()[n].mask}; }
 
   INLINE Vector<Real> lender(int n, int count) const {
     return row(evenly_spread(n, count, rows)).features;

@@ -67,7 +67,7 @@ INLINE bool any(Whole mask) { return __any_sync(~0u, mask); }
 #define INLINE inline __attribute__((always_inline))
 #define PHASE inline __attribute__((noinline, flatten))  // Apart, the phases compile quicker.
 #define APART PHASE  // Unlike a phase, it is a function of its own on a GPU too.
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 17")
 #define UNROLL_FEW _Pragma("GCC unroll 4")
 #define UNROLL_ON_GPU
 
@@ -152,6 +152,15 @@ template <class Number>
 INLINE Number greatest(Number a, Number b) {
   return a > b ? a : b;
 }
+
+// Left to itself, GCC compares and blends.
+#if defined(X86) && defined(__AVX512F__)
+INLINE Pack least(Pack a, Pack b) { return X86(min, a, b, a); }
+INLINE Pack greatest(Pack a, Pack b) { return X86(max, a, b, a); }
+#elif defined(X86)
+INLINE Pack least(Pack a, Pack b) { return X86(min, a, b); }
+INLINE Pack greatest(Pack a, Pack b) { return X86(max, a, b); }
+#endif
 
 template <class Number>
 INLINE Number or_one(Number scale) {

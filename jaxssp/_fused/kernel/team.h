@@ -74,23 +74,25 @@ INLINE void store(Real* first, Pack pack) { memcpy(first, &pack, sizeof pack); }
 
 INLINE void set_lane(Pack& pack, int lane, Real value) { reinterpret_cast<Real*>(&pack)[lane] = value; }
 
-// Merges all the lanes of a Pack, in pairs.
-template <int kApart = kLanes / 2, class Merge>
-INLINE Real across_lanes(Pack pack, Merge merge) {
-  if constexpr (kApart == 0) {
-    return at(pack, 0);
+// Merges all the lanes of a vector, by halves.
+template <class Vector, class Merge>
+INLINE Real across_lanes(Vector vector, Merge merge) {
+  if constexpr (sizeof vector == sizeof(Real)) {
+    return at(vector, 0);
   } else {
-    const Pack partners = each_lane([&](int lane) { return at(pack, lane ^ kApart); });
-    return across_lanes<kApart / 2>(merge(pack, partners), merge);
+    typedef Real Half __attribute__((vector_size(sizeof vector / 2)));
+    Half halves[2];
+    memcpy(halves, &vector, sizeof vector);
+    return across_lanes(merge(halves[0], halves[1]), merge);
   }
 }
 
 INLINE Real sum_of_lanes(Pack pack) {
-  return across_lanes(pack, [](Pack a, Pack b) { return a + b; });
+  return across_lanes(pack, [](auto a, auto b) { return a + b; });
 }
 
 INLINE Real least_of_lanes(Pack pack) {
-  return across_lanes(pack, [](Pack a, Pack b) { return least(a, b); });
+  return across_lanes(pack, [](auto a, auto b) { return least(a, b); });
 }
 
 // A count, rounded up to whole Packs.
