@@ -9,10 +9,10 @@ from jaxssp._fused import _build
 from jaxssp._fused._build import BuildError, Variant
 from jaxssp._fused._kernel import Kernel, KernelAgent
 from jaxssp._fused._runs import LeastSquaresRuns, LsviUcbRuns, WholeRuns
-from jaxssp._fused._stepped_agents import HorizonFreeSteps, ReplaySteps
+from jaxssp._fused._stepped_agents import HorizonFreeSteps, ReplaySteps, TableSteps
 from jaxssp._rollout._loop import Job
 
-AGENTS: list[KernelAgent] = [LsviUcbRuns(), ReplaySteps(), LeastSquaresRuns(), HorizonFreeSteps()]
+AGENTS: list[KernelAgent] = [LsviUcbRuns(), ReplaySteps(), TableSteps(), LeastSquaresRuns(), HorizonFreeSteps()]
 """A job goes to the first that serves it."""
 
 _BUILDING = threading.Lock()

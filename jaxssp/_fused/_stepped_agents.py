@@ -18,7 +18,7 @@ from jaxssp.agents._horizon_free._optimistic_search import Actions
 from jaxssp.agents._lsvi_adaptive import LsviAdaptive
 from jaxssp.agents._replay._agent import Replay
 from jaxssp.agents.blocks import Counts, SparseWeights
-from jaxssp.envs._spaces import ActiveFeatures, Space, State
+from jaxssp.envs._spaces import ActiveFeatures, FiniteSpace, Space, State
 
 MAX_ACTIONS, MAX_ACTIVE = 32, 64
 """Of replay, since a seed's stretch must fit in a GPU's shared memory."""
@@ -68,6 +68,40 @@ class ReplaySteps(SingleSteps):
 
     def sight(self, agent: Agent, space: Space, state: State) -> Sight:
         return Sight(SparseWeights.read(space, state), space.action_mask(state))
+
+
+class TableSteps(SingleSteps):
+    name, header = "lsvi-adaptive", "tables"
+    classes = (LsviAdaptive,)
+    numbers = LeastSquaresRuns.numbers
+    words = {"exploration": ("bonus",), "planner": ("auto", "backups")}  # noqa: RUF012
+
+    def serves(self, agent: Agent, space: Space) -> bool:
+        return LeastSquaresRuns().serves(agent, space) and space.structure.kind == "one-hot"
+
+    def obstacle(self, job: Job, platform: str) -> str | None:
+        return None
+
+    def cpu_lanes(self, job: Job) -> int:
+        return 64
+
+    def sizes(self, job: Job, own_problems: bool) -> Sizes:
+        return {"ACTIONS": job.env.num_actions}
+
+    def example(self, sizes: Sizes, seeds: int) -> tuple[envs.Env, dict[str, Any]]:
+        return envs.random_mdp(0, 8, sizes["ACTIONS"]), {}
+
+    def prepared(self, agent: LsviAdaptive, space: Space) -> Agent:
+        return LeastSquaresRuns().prepared(agent, space)
+
+    def extent(self, memory: Any) -> int:
+        return memory.parameters.shape[1]
+
+    def sight(self, agent: Agent, space: Space, state: State) -> Sight:
+        return Sight(None, None, state)
+
+    def table(self, agent: Agent, space: FiniteSpace) -> Sight:
+        return Sight(None, space.mask)
 
 
 class HorizonFreeSteps(SingleSteps):

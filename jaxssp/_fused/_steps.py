@@ -40,7 +40,7 @@ class Sight:
     """What an agent reads of a state."""
 
     features: Any
-    mask: Array  # [A] bool
+    mask: Array | None  # [A] bool
     state: Array | None = None  # [] int32: its number, for an agent that keeps a table.
 
 

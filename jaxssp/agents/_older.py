@@ -66,6 +66,7 @@ _BY_PAIR = re.compile(r"\.(history\.costs\.\w+|planned_visits)$")
 _NEW_IN_THIRD_ADAPTIVE = (
     ".payments.foreign_steps",
     ".squared_costs.",
+    ".hopes.",
     ".information.",
     ".model.tallies",
     ".model.grams.",

@@ -115,6 +115,27 @@ def test_replay_agrees_where_an_episode_is_overdue(x64):
     assert result.agent_state.payments.foreign_steps.min() > 10
 
 
+def corridors():
+    return envs.gridworld("S..~.\n.#5#.\n.~..G", slip=0.2, costs={"~": 1e-4})
+
+
+@pytest.mark.parametrize("build", [table, pytest.param(corridors, marks=slow)])
+def test_least_squares_agrees_on_a_table(x64, build):
+    # Without noise in the costs, actions would tie, and rounding would choose.
+    env, rng = envs.with_cost_noise(build(), "uniform"), np.random.default_rng(0)
+    for _ in range(3):
+        numbers = "bonus_scale", "regularizer", "noise_factor", "range_factor", "replan_after"
+        agent = agents.lsvi_adaptive(**dict(zip(numbers, rng.uniform(0.1, 2, 5), strict=True)))
+        result = agreed(env, agent, 5, 200)
+        assert not result.status.any() and result.plans.min() > 5
+
+
+@slow
+def test_the_engines_agree_where_a_pair_has_no_slot_left(x64):
+    env = envs.with_cost_noise(table(), "uniform")
+    assert (agreed(env, agents.lsvi_adaptive(slots=2)).status == Status.SLOTS_FULL).all()
+
+
 def linear(seed, masked=True):
     features, theta, mu = random_factors(seed, states=6)
     if masked:
@@ -196,7 +217,7 @@ def test_the_engines_agree_with_settings_and_a_problem_for_each_lane(x64, tmp_pa
 
 @slow
 @pytest.mark.parametrize(
-    "build, name", [(envs.detour, "horizon-free"), (envs.navigation, "horizon-free"), (envs.acrobot, "lsvi-adaptive"), (lambda: walk(hashed(True)), "lsvi-adaptive")]
+    "build, name", [(corridors, "lsvi-adaptive"), (envs.detour, "horizon-free"), (envs.navigation, "horizon-free"), (envs.acrobot, "lsvi-adaptive"), (lambda: walk(hashed(True)), "lsvi-adaptive")]
 )
 def test_the_trial_for_a_card_runs_the_same_kernel_and_passes(build, name):
     env, device = build(), jax.devices()[0]

@@ -39,6 +39,7 @@ constexpr Real kEpsilon = sizeof(Real) == 4 ? 0x1p-23 : 0x1p-52;
 #define APART __device__ __attribute__((noinline))
 #define UNROLL _Pragma("unroll 16")
 #define UNROLL_FEW _Pragma("unroll 4")
+#define UNROLL_FEW_ON_GPU _Pragma("unroll (D <= 8 ? 4 : 1)")
 #define UNROLL_ON_GPU _Pragma("unroll (D <= 8 ? 8 : 1)")
 
 constexpr int kLanes = 1;  // Seeds in a thread.
@@ -70,6 +71,7 @@ INLINE bool any(Whole mask) { return __any_sync(~0u, mask); }
 #define UNROLL _Pragma("GCC unroll 17")
 #define UNROLL_FEW _Pragma("GCC unroll 4")
 #define UNROLL_ON_GPU
+#define UNROLL_FEW_ON_GPU
 
 #if defined(__AVX512F__)
 constexpr int kVectorBytes = 64;

@@ -258,7 +258,7 @@ struct Agent {
     const Real due = kTriesFactor * greatest(outlook.scale, memory.bonus_scale) *
                      (std::log(2 * (tries / count)) - 1);
     const int action = most_novel * due > 1 ? rarest : best;
-    return kEscapes ? paid.escaping(action, x.dim, mask, stream, step) : action;
+    return kEscapes && count ? paid.escaping(action, x.dim, mask, stream, step) : action;
   }
 
   INLINE int64_t entry_of(int time) const {

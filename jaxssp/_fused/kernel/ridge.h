@@ -94,11 +94,11 @@ PHASE void fit(const Group& group, Whole planning, Pack regularizer, const Bonus
     return each_lane([&](int lane) { return group.seeds[lane].cost_sums.value[i]; });
   };
   solve(whiten, cost_sum, planning, tables.offset);
-  for (int s = 0; s < S; s++) {
+  UNROLL_FEW_ON_GPU for (int s = 0; s < S; s++) {
     const auto arrivals = [&](int i) -> Pack { return tables.arrivals[s][i]; };
     solve(whiten, arrivals, planning, group.regression.gain[s]);
   }
-  for (int pair = 0; pair < S * A; pair++) {
+  UNROLL_FEW_ON_GPU for (int pair = 0; pair < S * A; pair++) {
     Pack y[D], squares = {};
     whitened(whiten, [&](int i) { return group.feature(pair, i); }, y);
     UNROLL for (int i = 0; i < D; i++)
@@ -202,7 +202,7 @@ INLINE Pack clip(Pack q, Pack ceiling) { return least(ceiling, greatest(Pack{}, 
 template <class Function>
 INLINE void weights_for(const Group& group, Function value, Pack (&w)[D]) {
   Pack sums[D] = {};
-  for (int s = 0; s < S; s++) {
+  UNROLL_FEW_ON_GPU for (int s = 0; s < S; s++) {
     const Pack v = value(s);
     UNROLL for (int i = 0; i < D; i++) {
       sums[i] = multiply_add(group.regression.gain[s][i], v, sums[i]);

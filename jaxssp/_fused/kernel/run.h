@@ -55,7 +55,7 @@ struct Sums {
 
 template <Direction kDirection, int N>
 INLINE void copy_sums(Sums<N>& own, SumArrays arrays, int64_t index) {
-  UNROLL_FEW for (int i = 0; i < N; i++) {
+  for (int i = 0; i < N; i++) {
     copy<kDirection>(own.value[i], arrays.value[index * N + i]);
     copy<kDirection>(own.remainder[i], arrays.remainder[index * N + i]);
   }

@@ -11,7 +11,8 @@
 //   Scratch       What it needs within a step.
 //   arrays, seed, memory, own, scratch    In this order.
 //   observe       Records a step, and returns whether to plan.
-//   plan, act, status
+//   act           Returns an available action, or A if there is none.
+//   plan, status
 
 #include "device.h"
 #include "draws.h"
@@ -19,6 +20,9 @@
 #include "team.h"
 #include HEADER_OF(JAXSSP_AGENT)
 
+#ifndef MINB
+#define MINB 1
+#endif
 namespace jaxssp {
 namespace {
 
@@ -31,7 +35,7 @@ struct alignas(64) Seed {
   Key act_stream;
   Real best;  // V* of the start, or 0.
   uint64_t deadline;
-  bool is_paused, has_acted, action_exists;
+  bool is_paused, has_acted;
 };
 
 size_t seed_bytes(int size) { return sizeof(Seed) + (Agent::own_bytes(size) + 63) / 64 * 64; }
@@ -64,7 +68,7 @@ struct Tile {
 #ifdef __CUDACC__
 
 template <class Call>
-__global__ void __launch_bounds__(kGroup) for_own_seed(const __grid_constant__ Call call) {
+__global__ void __launch_bounds__(kGroup, MINB) for_own_seed(const __grid_constant__ Call call) {
   const int64_t n = (int64_t{blockIdx.x} * kGroup + threadIdx.x) / Team::kSize;
   if (n >= call.curves.seeds) return;
   if constexpr (Team::kSize == kGroup) {
@@ -147,7 +151,7 @@ struct Step : Tile {
     visit(n, scratch, [&](Seed& seed, const Agent& agent) {
       Run& run = seed.run;
       int action = order[5 * n];
-      const bool takes = seed.has_acted && run.accepts(seed.action_exists, cost[n], gap[n]);
+      const bool takes = seed.has_acted && run.accepts(action < A, cost[n], gap[n]);
       if (takes) {
         run.wants_plan = agent.observe(action, cost[n], at_goal[n], upcoming);
         run.status = agent.status();
@@ -163,10 +167,7 @@ struct Step : Tile {
         run.wants_plan = false;
       }
       seed.has_acted = run.is_running() && !seed.is_paused;
-      if (seed.has_acted) {
-        action = agent.act(upcoming, seed.act_stream, run.steps);
-        seed.action_exists = action < A && upcoming.mask[n * A + action];
-      }
+      if (seed.has_acted) action = agent.act(upcoming, seed.act_stream, run.steps);
       Team::alone([&] {
         const int32_t next[] = {action, run.steps, run.episodes, takes, seed.has_acted};
         for (int i = 0; i < 5; i++) order[5 * n + i] = next[i];

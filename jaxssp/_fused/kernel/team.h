@@ -29,6 +29,14 @@ struct OneThread {
   }
 
   static INLINE bool any(bool vote) { return vote; }
+
+  // Merges term(0), ..., term(count − 1) into 0.
+  template <class Number, class Term, class Merge>
+  static INLINE Number fold(int count, Term term, Merge merge) {
+    Number merged = 0;
+    for (int i = 0; i < count; i++) merged = merge(merged, Number(term(i)));
+    return merged;
+  }
 };
 
 #ifdef __CUDACC__
@@ -55,6 +63,16 @@ struct Warp {
   }
 
   static INLINE bool any(bool vote) { return jaxssp::any(vote); }
+
+  template <class Number, class Term, class Merge>
+  static INLINE Number fold(int count, Term term, Merge merge) {
+    __shared__ Number parts[kSize];
+    each(kSize, [&](int member) {
+      const auto own = [&](int n) { return term(member + n * kSize); };
+      parts[member] = OneThread::fold<Number>((count - member + kSize - 1) / kSize, own, merge);
+    });
+    return OneThread::fold<Number>(kSize, [&](int member) { return parts[member]; }, merge);
+  }
 };
 
 #else
@@ -76,15 +94,16 @@ INLINE void set_lane(Pack& pack, int lane, Real value) { reinterpret_cast<Real*>
 
 // Merges all the lanes of a vector, by halves.
 template <class Vector, class Merge>
-INLINE Real across_lanes(Vector vector, Merge merge) {
-  if constexpr (sizeof vector == sizeof(Real)) {
-    return at(vector, 0);
-  } else {
+INLINE Real across_lanes(Vector vector, [[maybe_unused]] Merge merge) {
+#ifndef __CUDACC__
+  if constexpr (sizeof vector > sizeof(Real)) {
     typedef Real Half __attribute__((vector_size(sizeof vector / 2)));
     Half halves[2];
     memcpy(halves, &vector, sizeof vector);
     return across_lanes(merge(halves[0], halves[1]), merge);
   }
+#endif
+  return at(vector, 0);
 }
 
 INLINE Real sum_of_lanes(Pack pack) {

@@ -1,7 +1,7 @@
 """`LeastSquares`: its settings and the protocol's methods. `_plans` does the planning."""
 
 import dataclasses
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +21,11 @@ from jaxssp.agents._least_squares._plans import Plans
 from jaxssp.agents._settings import optional, setting
 from jaxssp.agents._storage import Storage
 from jaxssp.agents.blocks import LinearRule, Rule, TableRule, least_index, select
-from jaxssp.envs._spaces import Space, State
+from jaxssp.envs._spaces import FiniteSpace, Space, State
 
 MAX_BLOCK = 2048
 LATE_PLAN_EVERY = 16
+PAIRS_A_STEP = 16  # On a table, there is at least one step between plans for so many pairs.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -96,11 +97,21 @@ class LeastSquares(Agent, RegressionSettings):
         """The Σ ‖φ‖²_{Λ⁻¹} past which a plan is due: `replan_after`, or its default for this d."""
         return min(max(dim / 64, 0.25), 3.2) if self.replan_after is None else self.replan_after
 
+    def mends(self, space: Space) -> TypeGuard[FiniteSpace]:
+        """Whether each step brings the plan up to date where it was taken."""
+        return space.structure.kind == "one-hot" and self.exploration == "bonus"
+
     def observe(self, space: Space, memory: Plans, step: Transition) -> tuple[Plans, Array]:
-        after = memory.observe(space, step)
+        threshold = self.threshold(space.dim)
+        if self.mends(space):
+            # A whole plan reads every pair, so it waits until a step's share of that is bounded.
+            most_novelty = threshold / (space.dim // PAIRS_A_STEP + 0.5)
+            after = memory.observe(space, step, most_novelty).mended(space, step)
+        else:
+            after = memory.observe(space, step, jnp.inf)
         # A plan made before any feature was seen had to guess λ.
         was_blind = (memory.squared_norm == 0) & (after.squared_norm > 0)
-        is_due = was_blind | (after.novelty.value > self.threshold(space.dim))
+        is_due = was_blind | (after.novelty.value > threshold)
         if self._may_idle(space):
             # A backup raises the value of a cheap loop by only one step's cost.
             paid = after.payments

@@ -8,8 +8,9 @@ from jax import Array
 
 from jaxssp._core._numerics import or_one
 from jaxssp._core._status import Status
-from jaxssp._core._tree import pytree
+from jaxssp._core._tree import Scalar, pytree
 from jaxssp.agents._base import Transition
+from jaxssp.agents._least_squares._tables import Hopes
 from jaxssp.agents._outlook import Outlook
 from jaxssp.agents._payments import Payments
 from jaxssp.agents.blocks import (
@@ -20,6 +21,7 @@ from jaxssp.agents.blocks import (
     first_failure,
     fold,
     newton,
+    once,
     select,
     value_iteration,
 )
@@ -32,11 +34,9 @@ TOLERANCE = 0.25  # Of the fixed point, as a share of σ.
 VARIANCE_SHARE = 0.3
 SQUARES_FACTOR = 5
 LUMPINESS_FACTOR = 32
-UNSEEN_COST_SHARE = 0.1
 RIDGE_GROWTH = 10
 BOUND_INERTIA = 0.9
 FREE_SHARE = 1e-3  # Of the unit of cost.
-_NO_RIDGE = 1e-9
 
 # The penalty's factor of σ x, and its λ as a share of the largest ‖φ‖². Features may be rough, and
 # then only a policy that keeps close to the log is safe.
@@ -78,6 +78,7 @@ class Plans:
     fit: Fit  # The regression as it stood at the last plan.
     parameters: Array  # The fixed point of the backup under `fit`.
     bonus: _Bonus
+    hopes: Hopes | None  # If the features are one-hot: the bonus that `fit` has in its costs.
     estimates: _Estimates
     novelty: Sum  # [] Σ ‖φ‖²_{Λ⁻¹} since the plan, with the plan's Λ.
     unsettled: Array  # [] int32: plans that stopped short of a fixed point.
@@ -102,6 +103,7 @@ class Plans:
             fit=fit,
             parameters=fit.constant(0.0),
             bonus=_Bonus(zero, zero, zero),
+            hopes=None if squared_costs is None else Hopes.none(),
             estimates=_Estimates(zero, zero),
             novelty=Sum.zeros(),
             unsettled=jnp.int32(0),
@@ -137,14 +139,17 @@ class Plans:
         surcharge = paid.surcharge + jnp.where(has_free_step, 2 * linear / jnp.sqrt(paid.time), 0)
         bonus = _Bonus(linear, agent.bonus_scale * phase * agent.range_factor * bound, surcharge)
         fit: Any = self.data.fit(space, regularizer)
-        played = fit
+        played, hopes = fit, self.hopes
         if agent.exploration == "thompson":
             played = fit.perturbed(key, jnp.where(self.squared_norm > 0, 2 * spread, 0))
             bonus = dataclasses.replace(bonus, linear=jnp.zeros_like(spread))
-        elif space.structure.kind == "one-hot":
-            own = self._own_bonuses(space, agent.bonus_scale * agent.noise_factor)
-            played = dataclasses.replace(fit, costs=fit.costs - own)
-            bonus = _Bonus(jnp.zeros_like(spread), bonus.quadratic, paid.surcharge)
+        elif self.squared_costs is not None:
+            data: Any = self.data
+            scale, zero = agent.bonus_scale * agent.noise_factor, jnp.zeros_like(spread)
+            outlook = Outlook.hopeful(paid, jnp.log1p(data.visits.value).sum(), scale)
+            hopes = Hopes(outlook, bonus.quadratic, 2 * paid.typical_episode, regularizer)
+            played = hopes.fit(data, self.squared_costs.value, self.parameters)
+            bonus = _Bonus(zero, zero, paid.surcharge)
 
         backup = self.data.backup(space, played, bonus, 2 * bound)
         point, settled = self._fixed_point(agent.planner, backup, fit, TOLERANCE * sigma)
@@ -168,29 +173,26 @@ class Plans:
             fit=played,
             parameters=point,
             bonus=bonus,
+            hopes=hopes,
             estimates=estimates,
             novelty=Sum.zeros(),
             unsettled=self.unsettled + ~settled,
             finite=played.is_finite() & jnp.isfinite(point).all() & jnp.isfinite(squares + spread),
         )
 
-    def _own_bonuses(self, space: Space, scale: Array) -> Array:
-        """[A, S] In a table, each pair's bonus comes from its own variance, under the last plan.
+    def mended(self, space: FiniteSpace, step: Transition) -> "Plans":
+        """A table's plan, brought up to date where `step` was taken: one pair, and one state's V.
 
-        With one σ for all, a sure step that costs little would look free for millions of steps.
+        That is real-time dynamic programming (Barto et al. 1995). It lets whole plans be rare.
         """
-        data: Any = self.data
-        assert self.squared_costs is not None
-        tries, means = data.visits.value, data.fit(space, _NO_RIDGE)
-        outlook = Outlook.hopeful(self.payments, jnp.log1p(tries).sum(), scale)
-        onward, variance = means.moves.mean_and_variance(self.parameters)
-        variance += jnp.maximum(self.squared_costs.value / or_one(tries) - means.costs**2, 0)
-        # A few costs that were all alike do not show that the next will be. But one far above an
-        # episode's is too dear to try again.
-        novelty = 1 / (1 + tries)
-        swing = jnp.minimum(means.costs, 2 * self.payments.typical_episode)
-        variance += UNSEEN_COST_SHARE * outlook.logarithm * novelty * swing**2
-        return outlook.bonus(novelty, means.costs, onward, variance)
+        assert self.hopes is not None and self.squared_costs is not None
+        table: Any = self.fit, self.data, self.squared_costs.value
+        after = dataclasses.replace(self, fit=self.hopes.refit(*table, self.parameters, step))
+        mask = space.action_mask(step.state)
+        least = fold(jnp.minimum, jnp.where(mask, after.q_values(space, step.state), jnp.inf))
+        state = jnp.where(step.valid, step.state, space.num_states)
+        values = self.parameters.at[state].set(once(jnp.maximum(least, 0)), mode="drop")
+        return dataclasses.replace(after, parameters=values)
 
     def cautious_plan(self, space: Space, planner: str) -> "Plans":
         """The memory after a plan for a policy that will learn no more: its bonus is a penalty.
@@ -232,7 +234,8 @@ class Plans:
         prediction = self.fit.predict(space, self.parameters, state)
         return prediction - self.bonus(self.fit.width(space, state))
 
-    def observe(self, space: Space, step: Transition) -> "Plans":
+    def observe(self, space: Space, step: Transition, most_novelty: Scalar) -> "Plans":
+        novelty = jnp.minimum(self.fit.novelty(space, step), most_novelty)
         data = self.data.add(space, step)
         arrival, arrives = jnp.stack([1, step.cost]), step.valid & ~step.at_goal
         seen = _seen(space, _seen(space, self.squared_norm, step.state), step.upcoming)
@@ -247,7 +250,7 @@ class Plans:
             by_next_state=self.by_next_state.add_at(data.place_of(step), arrival, arrives),
             payments=self.payments.add(step).noting(step.valid & self._is_foreign(space, step)),
             squared_norm=jnp.where(step.valid, seen, self.squared_norm),
-            novelty=self.novelty.add(self.fit.novelty(space, step), step.valid),
+            novelty=self.novelty.add(novelty, step.valid),
         )
 
     def _is_foreign(self, space: Space, step: Transition) -> Array:

@@ -32,6 +32,7 @@ MAX_NUMBERS = 2**23  # The most feature values that the history may hold.
 _LEAST_CAPACITY = 2 * STRETCH
 _GOLDEN = np.uint32(2_654_435_769)  # 2³² over the golden ratio: its multiples spread evenly.
 _NO_ACTION = -1
+_ROWS_AT_A_TIME = 1024  # Reading all at once would take several times the ring's memory.
 
 
 @pytree
@@ -99,9 +100,11 @@ class History:
         return Status.NOT_FINITE.when(~self.finite)
 
     def diagnostics(self) -> dict[str, Array]:
-        rows = self.history
-        values = jnp.where(rows.mask, self.model.predict(rows.features), jnp.inf).min(axis=1)
-        highest = jnp.where(rows.action != _NO_ACTION, values, 0).max()
+        def value(row: _Rows) -> Array:
+            least = jnp.where(row.mask, self.model.predict(row.features), jnp.inf).min()
+            return jnp.where(row.action != _NO_ACTION, least, 0)
+
+        highest = lax.map(value, self.history, batch_size=_ROWS_AT_A_TIME).max()
         return {"final_bound": jnp.maximum(highest, self.payments.unit), "anchors": self.held}
 
     def observe(self, space: Space, step: Transition, bonus_scale: Scalar) -> "History":

@@ -82,7 +82,7 @@ class DiagonalRidge(Ridge):
     def status(self) -> Array:
         return self.slots.status()
 
-    def fit(self, space: FiniteSpace, regularizer: Scalar) -> DiagonalFit:
+    def fit(self, space: FiniteSpace | None, regularizer: Scalar) -> DiagonalFit:
         diagonal = self.visits.value + regularizer
         moves = Moves(self.slots.successors, self.arrivals.value / diagonal)
         return DiagonalFit(self.costs.value / diagonal, moves, lax.rsqrt(diagonal))
