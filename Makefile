@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 KERNEL := jaxssp/_fused/kernel
+SIZES := $(addprefix -DJAXSSP_,STATES=6 ACTIONS=3 DIM=3 ACTIVE=4 PAIRS=18)
+SWITCHES = $(patsubst %,-DJAXSSP_%=$(1),FLOAT64 OWN_PROBLEMS BINARY ESCAPES COUNTS)
 
 # The environments are installed without bytecode, so Python must be free to keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
@@ -22,19 +24,18 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(KERNEL)/*
-	for flags in "-march=native -DJAXSSP_FLOAT64=0 -DJAXSSP_OWN_PROBLEMS=0" "-DJAXSSP_FLOAT64=1 -DJAXSSP_OWN_PROBLEMS=1"; do \
-	  for agent in $$(basename -s .h $$(grep -l '^struct Agent' $(KERNEL)/*.h)); do \
-	    $(CXX) -std=c++17 -O2 -Wall -Wextra -Werror $$flags -DJAXSSP_AGENT=$$agent \
-	    -DJAXSSP_STATES=6 -DJAXSSP_ACTIONS=3 -DJAXSSP_DIM=3 -DJAXSSP_SHORTLISTS=1 \
+	for flags in "-march=native $(call SWITCHES,0)" "$(call SWITCHES,1)"; do \
+	  for build in runs:lsvi_ucb runs:lsvi_adaptive steps:replay steps:tables steps:horizon_free; do \
+	    $(CXX) -std=c++17 -O2 -Wall -Wextra -Werror $$flags -DJAXSSP_AGENT=$${build#*:} $(SIZES) \
 	    -isystem "$$($(BIN)/python -c 'import jax; print(jax.ffi.include_dir())')" \
-	    -c $(KERNEL)/entry.cc -o /dev/null || exit; done; \
+	    -c $(KERNEL)/$${build%:*}.cc -o /dev/null || exit; done; \
 	done
 
 # The kernel's tests under GCC's address and undefined-behaviour sanitizers. Python leaks by design.
 sanitize: $(VENV)/.test
 	CXX="g++ -g -fsanitize=address,undefined -fno-sanitize-recover=all" ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
-	$(BIN)/pytest -q -n 2 --capture=sys tests/fused/test_fused.py -k "not float32"
+	$(BIN)/pytest -q -n 2 --capture=sys tests/fused/test_fused.py tests/fused/test_steps.py -k "not float32"
 
 # NVIDIA's packages take several GB, so they get an environment of their own.
 cuda:

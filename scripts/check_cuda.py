@@ -16,6 +16,7 @@ from solver_calls import calls_in_turn
 
 from jaxssp import agents, envs
 from jaxssp._fused import _binding, _build
+from jaxssp._fused._stepped_agents import MAX_ACTIONS, MAX_ACTIVE
 from jaxssp._rollout._run import make_job
 from jaxssp._sweep import _engines, _tiles
 from jaxssp.agents._catalog import BUILT_IN
@@ -36,6 +37,22 @@ gpu_device_info {
 }
 """
 SEEDS = 64
+
+# Each agent of the kernel, with the program that calls it.
+CALLS = [
+    ("detour", "lsvi-ucb"),
+    ("detour", "lsvi-adaptive"),
+    ("gridworld", "lsvi-adaptive"),
+    ("pendulum", "lsvi-adaptive"),
+    ("detour", "horizon-free"),
+    ("navigation", "horizon-free"),
+]
+_LARGE = ("STATES", 256), ("ACTIONS", 8), ("DIM", 16), ("OWN_PROBLEMS", 1)
+_WIDEST = ("ACTIONS", MAX_ACTIONS), ("ACTIVE", MAX_ACTIVE), ("BINARY", 0), ("ESCAPES", 1)
+KERNELS = [
+    _build.Variant("runs", "lsvi_ucb", _LARGE, True, "sm_90"),
+    _build.Variant("steps", "replay", _WIDEST, True, "sm_90"),
+]
 
 # Sizes that are not powers of two, and each form of the regression, find the most faults.
 PROGRAMS: list[tuple[str, str, dict[str, Any]]] = [
@@ -73,23 +90,21 @@ def main() -> None:
     jax.config.update("jax_platforms", "cpu")
     (card,) = topologies.get_topology_desc("", "cuda", target_config=H100, topology="1x1x1").devices
     os.environ["NVCC_APPEND_FLAGS"] = "--Werror=all-warnings"
-    for variant in (
-        _build.Variant(False, 6, 3, 3, False, "sm_90"),
-        _build.Variant(False, 6, 3, 3, False, "sm_90", "lsvi_adaptive"),
-        _build.Variant(True, 256, 8, 16, True, "sm_90"),
-    ):
+    for variant in KERNELS:
         started = time.perf_counter()
         _build.load(variant)
         print(f"{variant}: {time.perf_counter() - started:.0f} s", flush=True)
 
-    inputs = tile_inputs(card, "detour", "lsvi-ucb", {})
-    kernel = _binding.kernel_for(inputs[0], card, own_problems=False)
-    _engines.advance_fused.lower(*inputs, 0.0, kernel).compile()
+    for call in CALLS:
+        inputs = tile_inputs(card, *call, {})
+        kernel = _binding.kernel_for(inputs[0], card, own_problems=False)
+        _engines.advance_fused.lower(*inputs, 0.0, kernel).compile()
+        print(f"{call}: the kernel and its call", flush=True)
     job, streams, progress = inputs
     lanes = jax.ShapeDtypeStruct((SEEDS,), np.uint32, sharding=streams.sharding)
     _tiles._begin.lower(job, np.uint32(0), lanes, np.ones(SEEDS, bool), 0).compile()
     _tiles._conclude.lower(job, progress, None, True).compile()
-    print("the call of the kernel, and a tile's start and end", flush=True)
+    print("a tile's start and end", flush=True)
     for program in PROGRAMS:
         started = time.perf_counter()
         lowered = _engines.advance_in_jax.lower(*tile_inputs(card, *program), np.zeros(2, np.int32))

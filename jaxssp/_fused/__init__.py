@@ -7,4 +7,13 @@ from jaxssp._fused._binding import cpu_lanes, is_faster, kernel_for, obstacle, t
 from jaxssp._fused._build import BuildError
 from jaxssp._fused._kernel import Kernel, only_looks_up
 
-__all__ = ["BuildError", "Kernel", "cpu_lanes", "is_faster", "kernel_for", "obstacle", "only_looks_up", "takes_whole_runs"]
+__all__ = [
+    "BuildError",
+    "Kernel",
+    "cpu_lanes",
+    "is_faster",
+    "kernel_for",
+    "obstacle",
+    "only_looks_up",
+    "takes_whole_runs",
+]

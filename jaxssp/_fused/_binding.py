@@ -12,7 +12,13 @@ from jaxssp._fused._runs import LeastSquaresRuns, LsviUcbRuns, WholeRuns
 from jaxssp._fused._stepped_agents import HorizonFreeSteps, ReplaySteps, TableSteps
 from jaxssp._rollout._loop import Job
 
-AGENTS: list[KernelAgent] = [LsviUcbRuns(), ReplaySteps(), TableSteps(), LeastSquaresRuns(), HorizonFreeSteps()]
+AGENTS: list[KernelAgent] = [
+    LsviUcbRuns(),
+    ReplaySteps(),
+    TableSteps(),
+    LeastSquaresRuns(),
+    HorizonFreeSteps(),
+]
 """A job goes to the first that serves it."""
 
 _BUILDING = threading.Lock()

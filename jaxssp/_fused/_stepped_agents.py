@@ -20,7 +20,7 @@ from jaxssp.agents._replay._agent import Replay
 from jaxssp.agents.blocks import Counts, SparseWeights
 from jaxssp.envs._spaces import ActiveFeatures, FiniteSpace, Space, State
 
-MAX_ACTIONS, MAX_ACTIVE = 32, 64
+MAX_ACTIONS, MAX_ACTIVE = 24, 64
 """Of replay, since a seed's stretch must fit in a GPU's shared memory."""
 
 MAX_SEARCH_DIM, MAX_PAIRS = 32, 256
@@ -58,8 +58,8 @@ class ReplaySteps(SingleSteps):
         env = envs.random_mdp(0, states, sizes["ACTIONS"])
         if sizes["ESCAPES"]:
             indices: Any = rng.integers(0, 4 * active, (states, active), np.int32)
-            values: Any = rng.random(() if sizes["BINARY"] else indices.shape)
-            table = ActiveFeatures(indices, np.asarray(values), 4 * active)
+            values = jnp.asarray(rng.random(() if sizes["BINARY"] else indices.shape))
+            table = ActiveFeatures(indices, values, 4 * active)
             env = dataclasses.replace(env, space=dataclasses.replace(env.space, table=table))
         return env, {"planner": "replay", "buffer_size": 64}
 
@@ -157,7 +157,9 @@ class HorizonFreeSteps(SingleSteps):
 
     def sight(self, agent: HorizonFree, space: Space, state: State) -> Sight:
         actions = Actions.at(space, state)
-        return Sight(actions.features, actions.available, state if agent.keeps_counts(space) else None)
+        return Sight(
+            actions.features, actions.available, state if agent.keeps_counts(space) else None
+        )
 
     def table(self, agent: HorizonFree, space: Space) -> Sight | None:
         if not agent.keeps_counts(space):

@@ -42,7 +42,7 @@ BUILT_IN: dict[str, Callable[..., Agent]] = {
     "uniform": uniform,
     "optimal": optimal,
 }
-REVISIONS = dict.fromkeys(BUILT_IN, 1) | {"lsvi-adaptive": 3, "lsvi-weighted": 2, "horizon-free": 2}
+REVISIONS = dict.fromkeys(BUILT_IN, 1) | {"lsvi-adaptive": 4, "lsvi-weighted": 2, "horizon-free": 3}
 """Raise an agent's revision whenever its results change, so that old and new are never mixed."""
 
 _FLOOR_SHARE = 1e-3

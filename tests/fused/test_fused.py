@@ -131,11 +131,11 @@ def test_the_engines_agree_at_other_sizes(x64, actions, dim):
 
 @pytest.mark.slow
 def test_the_recursion_without_shortlists_agrees_and_has_the_same_bits(x64, monkeypatch):
+    sizes = _runs.WholeRuns.sizes
     for env in problem(0), misspecified(1):
         agent = make(env, regularizer=0.05, horizon=40)
         with_lists = sweep(env, agent, "fused", max_steps=300)
         with monkeypatch.context() as patch:
-            sizes = _runs.WholeRuns.sizes
             patch.setattr(_runs.WholeRuns, "sizes", lambda *a: sizes(*a) | {"SHORTLISTS": 0})
             without = agreed(env, agent, max_steps=300)
         assert_same(*(dataclasses.replace(r, settings=None) for r in (without, with_lists)))

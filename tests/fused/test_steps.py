@@ -77,7 +77,11 @@ def hashed(has_values):
 
     def active(x):
         indices = (jnp.array([3, 5, 7, 9]) * x[np.array([0, 1, 0, 1])]).astype(int) % 15
-        return (indices, jnp.maximum(jnp.array([1, x[0], x[1] - 0.3, 2]), 0) * -1) if has_values else indices
+        return (
+            (indices, jnp.maximum(jnp.array([1, x[0], x[1] - 0.3, 2]), 0) * -1)
+            if has_values
+            else indices
+        )
 
     return envs.sparse_features(active, 15)
 
@@ -217,7 +221,14 @@ def test_the_engines_agree_with_settings_and_a_problem_for_each_lane(x64, tmp_pa
 
 @slow
 @pytest.mark.parametrize(
-    "build, name", [(corridors, "lsvi-adaptive"), (envs.detour, "horizon-free"), (envs.navigation, "horizon-free"), (envs.acrobot, "lsvi-adaptive"), (lambda: walk(hashed(True)), "lsvi-adaptive")]
+    "build, name",
+    [
+        (corridors, "lsvi-adaptive"),
+        (envs.detour, "horizon-free"),
+        (envs.navigation, "horizon-free"),
+        (envs.acrobot, "lsvi-adaptive"),
+        (lambda: walk(hashed(True)), "lsvi-adaptive"),
+    ],
 )
 def test_the_trial_for_a_card_runs_the_same_kernel_and_passes(build, name):
     env, device = build(), jax.devices()[0]

@@ -145,7 +145,7 @@ const char* paths_of() {
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
-#define EXPORT_HANDLER(name, Call)                                                              \
+#define EXPORT_HANDLER(name, Call)                                                             \
   EXPORT XLA_FFI_Error* name(XLA_FFI_CallFrame* frame) { return jaxssp::handle<Call>(frame); } \
   EXPORT const char* name##_paths() { return jaxssp::paths_of<Call>(); }
 

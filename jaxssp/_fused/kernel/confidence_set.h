@@ -29,9 +29,9 @@ struct ConfidenceSet {
   // What a plan works in.
   struct Room {
     Real tests[kBlock][kPadded<kDirections> + kLanes];  // x, and room for a last store.
-    ByDirection totals[kPoints], squares[kPoints];         // Σ x e and Σ x²e²
-    ByDirection slopes[D + 1];                             // Σ x ∂e/∂w, and Σ x e again.
-    Pack residuals[kBlock], residual_squares[kBlock];      // Of a row's visits, summed.
+    ByDirection totals[kPoints], squares[kPoints];      // Σ x e and Σ x²e²
+    ByDirection slopes[D + 1];                          // Σ x ∂e/∂w, and Σ x e again.
+    Pack residuals[kBlock], residual_squares[kBlock];   // Of a row's visits, summed.
     Real residual_slopes[kBlock][D + 1];
   };
 

@@ -45,7 +45,8 @@ INLINE Real largest_entry(const Vector<Real>& x) {
   return largest;
 }
 
-// Makes a symmetric matrix diagonal by Jacobi's rotations. The rows of `basis` are its eigenvectors.
+// Makes a symmetric matrix diagonal by Jacobi's rotations. The rows of `basis` are its
+// eigenvectors.
 INLINE void diagonalize(Matrix& m, Matrix& basis) {
   const auto rotate = [](Real& x, Real& y, Real cosine, Real sine) {
     const Real old = x;
@@ -91,7 +92,8 @@ APART Real choose_directions(const History& history, const Actions& here, Direct
     sums.add(D * D + D, visits);
   }
   Real size = 0;
-  each_known(history, here, [&](const Vector<Real>& x) { size = greatest(largest_entry(x), size); });
+  each_known(history, here,
+             [&](const Vector<Real>& x) { size = greatest(largest_entry(x), size); });
   Matrix gram, basis;
   for (int i = 0; i < D; i++) {
     for (int j = 0; j < D; j++) gram[i][j] = sums.value[i * D + j];
@@ -101,8 +103,9 @@ APART Real choose_directions(const History& history, const Actions& here, Direct
 
   chosen = {};
   for (int n = 0; n <= kLenders; n++) {
-    const Vector<Real> target = n < kLenders ? history.lender(n, kLenders)
-                                             : vector_of([&](int i) { return sums.value[D * D + i]; });
+    const Vector<Real> target = n < kLenders
+                                    ? history.lender(n, kLenders)
+                                    : vector_of([&](int i) { return sums.value[D * D + i]; });
     for (int k = 0; k < D; k++) {
       const Real along = dot(target, basis[k]) / (greatest(gram[k][k], Real(0)) + 1);
       for (int i = 0; i < D; i++) chosen.entries[i][n] += along * basis[k][i];
@@ -126,7 +129,8 @@ APART Real choose_directions(const History& history, const Actions& here, Direct
     }
   });
   for (int u = 0; u < kUnscaled; u++) {
-    const Real typical = size * largest_entry(vector_of([&](int i) { return chosen.entries[i][u]; }));
+    const Real typical =
+        size * largest_entry(vector_of([&](int i) { return chosen.entries[i][u]; }));
     const Real unseen = History::kKnowsAllFeatures ? 0 : 1 / or_one(typical);
     const Real scale = reach[u] > Real(1e-5) * typical ? 1 / reach[u] : unseen;
     for (ByDirection& entries : chosen.entries) {

@@ -103,9 +103,13 @@ struct Agent {
     m.cost_floor = all.cost_floor[seed];
     m.radius = all.radius[seed] * root(Real(D));
     m.search_steps = all.search_steps[seed];
-    m.doubling_factor = all.doubling_factor ? all.doubling_factor[seed] : all.is_theory ? 8 * D * D : 2;
+    m.doubling_factor = all.doubling_factor ? all.doubling_factor[seed]
+                        : all.is_theory     ? 8 * D * D
+                                            : 2;
     m.refresh = m.reuses ? all.refresh[seed] : 0;
-    m.iota = all.iota ? all.iota[seed] : all.is_theory ? 0 : Real(1.75) * std::log(Real(kDirections));
+    m.iota = all.iota        ? all.iota[seed]
+             : all.is_theory ? 0
+                             : Real(1.75) * std::log(Real(kDirections));
     if (m.iota) return;
     m.events = 48 * D / (all.epsilon_scale[seed] / (Real(150) * D * D * D) * all.delta[seed]);
   }
@@ -128,7 +132,8 @@ struct Agent {
     for (int i = 0; i < D; i++) {
       copy<kDirection>(m.weights[i], all.weights[seed * D + i]);
       for (int u = 0; u < kDirections; u++) {
-        copy<kDirection>(m.directions.entries[i][u], all.directions[(seed * D + i) * kDirections + u]);
+        copy<kDirection>(m.directions.entries[i][u],
+                         all.directions[(seed * D + i) * kDirections + u]);
       }
       for (int a = 0; a < A && m.reuses; a++) {
         copy<kDirection>(m.planned_for[a][i], all.reuse_features[(seed * A + a) * D + i]);
@@ -143,12 +148,14 @@ struct Agent {
     for (bool is_quick = true;; is_quick = !is_quick) {
       omega.bound = m.bound;
       omega.radius = m.radius * greatest(m.bound, Real(1));
-      omega.iota = m.bonus_scale * (m.iota ? m.iota : 2048 * D * std::log(m.events * m.bound * (steps + 1)));
+      omega.iota =
+          m.bonus_scale * (m.iota ? m.iota : 2048 * D * std::log(m.events * m.bound * (steps + 1)));
       const Candidate<Real> found =
           search(omega, here, m.weights, m.search_steps * (is_quick ? 1 : kThoroughness));
       m.weights = found.weights;
       const bool is_high = found.value > m.bound;
-      if (is_quick ? !is_high && found.violation <= 0 : !(is_high && m.bound < kMaxBound)) return found;
+      if (is_quick ? !is_high && found.violation <= 0 : !(is_high && m.bound < kMaxBound))
+        return found;
       if (!is_quick) m.bound *= 2;
     }
   }

@@ -151,7 +151,9 @@ struct Counts {
   int rows = 0;
 
   INLINE Successor* successors() const { return reinterpret_cast<Successor*>(room); }
-  INLINE Visited* visited() const { return reinterpret_cast<Visited*>(successors() + x.states + 1); }
+  INLINE Visited* visited() const {
+    return reinterpret_cast<Visited*>(successors() + x.states + 1);
+  }
   INLINE Outcome* outcomes() const { return reinterpret_cast<Outcome*>(visited() + x.states * A); }
   INLINE Actions actions(int state) const { return x.table[seed * x.states + state]; }
   INLINE int pairs() const { return x.states * A; }
@@ -265,7 +267,8 @@ struct Samples {
     for (int i = 0; i < D; i++) x.taken[first_of(n, D) + i * kPage] = features[i];
     for (int a = 0; a < A && !at_goal; a++) {
       x.masks[first_of(n, A) + a * kPage] = next.has(a);
-      for (int i = 0; i < D; i++) x.following[first_of(n, D * A) + (i * A + a) * kPage] = next[a][i];
+      for (int i = 0; i < D; i++)
+        x.following[first_of(n, D * A) + (i * A + a) * kPage] = next[a][i];
     }
   }
 

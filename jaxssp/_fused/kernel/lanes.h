@@ -42,7 +42,7 @@ constexpr Real kEpsilon = sizeof(Real) == 4 ? 0x1p-23 : 0x1p-52;
 #define UNROLL_FEW_ON_GPU _Pragma("unroll (D <= 8 ? 4 : 1)")
 #define UNROLL_ON_GPU _Pragma("unroll (D <= 8 ? 8 : 1)")
 
-constexpr int kLanes = 1;  // Seeds in a thread.
+constexpr int kLanes = 1;   // Seeds in a thread.
 constexpr int kGroup = 32;  // Seeds that loop together.
 using Pack = Real;          // A number for each lane.
 using Whole = int;          // An integer, or a truth value, for each lane.

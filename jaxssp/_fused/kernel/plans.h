@@ -98,7 +98,8 @@ struct PlanSizes {
                   (1 + (kRidgeGrowth - 1) * maturity * maturity) *
                   or_one(of([](const Plans& x) { return x.squared_norm; }));
     const Number per_episode = paid / (episodes + 1), total = or_one(paid);
-    const Number unit = or_one(least(of([](const Plans& x) { return x.paid.largest_cost; }), per_episode));
+    const Number unit =
+        or_one(least(of([](const Plans& x) { return x.paid.largest_cost; }), per_episode));
     bound = greatest(unit, last_bound);
     const Number lumpiness = least((episodes + 1) * (paid_squares / total) / total, one);
     const Number age = episodes * (1 + kLumpinessFactor * lumpiness);

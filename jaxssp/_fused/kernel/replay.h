@@ -191,7 +191,8 @@ struct Agent {
     Real largest = 0;
 
     INLINE explicit Presence(const Sight& row) : values(row.values) {
-      if (!kBinary) for (int i = 0; i < M; i++) largest = greatest(std::abs(values[i]), largest);
+      if (!kBinary)
+        for (int i = 0; i < M; i++) largest = greatest(std::abs(values[i]), largest);
     }
 
     INLINE Real operator[](int i) const {
@@ -389,7 +390,7 @@ struct Agent {
   // Sets the changes that the new step makes.
   INLINE void learn(Real error) const {
     Team::alone([&] { locate(kStretch, kOwn, true); });
-    const int(&places)[M] = scratch.places[kStretch];
+    const int (&places)[M] = scratch.places[kStretch];
     Team::each(M, [&](int i) {
       int copies = 0;
       for (int other = 0; other < M; other++) copies += places[other] == places[i];
@@ -400,7 +401,7 @@ struct Agent {
   }
 
   INLINE void apply_changes(Real cost, Real square) const {
-    const int(&places)[M] = scratch.places[kStretch];
+    const int (&places)[M] = scratch.places[kStretch];
     const Presence presence(x.ring.row(scratch.entry[kOwn]));
     Team::alone([&] {
       Line<Real>* const table = lines();

@@ -86,9 +86,10 @@ APART Candidate<Pack> descend(const ConfidenceSet& omega, const Actions& here, i
     if (step + 1 == steps) break;
 
     const Points outward = unit_vector(w), of_ratio = omega.ratio_gradient(w, tight);
-    const Points barrier = into(bases, vector_of([&](int i) {
-      return norm_ratio > tight.ratio ? outward[i] / omega.radius : of_ratio[i];
-    }));
+    const Points barrier =
+        into(bases, vector_of([&](int i) {
+               return norm_ratio > tight.ratio ? outward[i] / omega.radius : of_ratio[i];
+             }));
     const Points downhill = unit_vector(into(bases, objective));
     mean_bias *= kMomentum, square_bias *= kMemory;
     for (int i = 0; i < D; i++) {

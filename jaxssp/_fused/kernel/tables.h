@@ -138,8 +138,10 @@ struct Agent {
     };
     Real onward = 0, to_goal = 1, variance = 0;
     each_slot([&](Real chance, Real value) { onward += chance * value, to_goal -= chance; });
-    each_slot([&](Real chance, Real value) { variance += chance * (value - onward) * (value - onward); });
-    const Real cost = paid * share, novelty = 1 / (1 + tries), swing = least(cost, hopes.most_swing);
+    each_slot(
+        [&](Real chance, Real value) { variance += chance * (value - onward) * (value - onward); });
+    const Real cost = paid * share, novelty = 1 / (1 + tries),
+               swing = least(cost, hopes.most_swing);
     variance += greatest(to_goal, Real(0)) * onward * onward;
     variance += greatest(x.squared_costs.value[place(pair)] / or_one(tries) - cost * cost, Real(0));
     variance += kUnseenCostShare * hopes.outlook.logarithm * novelty * swing * swing;
@@ -158,9 +160,12 @@ struct Agent {
     for (int k = 0; k < x.size; k++) {
       const Real* chances = x.chances + place(k, 0);
       if (x.successors) {
-        Team::each(pairs(), [&](int pair) { means[pair] += chances[pair] * next[state_in(x.successors, k, pair)]; });
+        Team::each(pairs(), [&](int pair) {
+          means[pair] += chances[pair] * next[state_in(x.successors, k, pair)];
+        });
       } else {
-        Team::each(pairs(), [&, value = next[k]](int pair) { means[pair] += chances[pair] * value; });
+        Team::each(pairs(),
+                   [&, value = next[k]](int pair) { means[pair] += chances[pair] * value; });
       }
     }
   }
@@ -184,7 +189,8 @@ struct Agent {
     for (int backups = 0; backups < kBackups; backups++) {
       back_up(ceiling);
       const Real size = largest(x.states, [&](int s) { return image()[s]; });
-      const Real change = largest(x.states, [&](int s) { return std::abs(image()[s] - values()[s]); });
+      const Real change =
+          largest(x.states, [&](int s) { return std::abs(image()[s] - values()[s]); });
       Team::each(x.states, [&](int s) { values()[s] = image()[s]; });
       if (change <= greatest(kSettled * size, tolerance)) return true;
     }
@@ -197,8 +203,8 @@ struct Agent {
     const Real regularizer = memory.hopes.regularizer;
     average(image());
     const double squares = memory.paid.overall.value[1] + total(x.states, [&](int s) {
-      return image()[s] * (2 * seen[2 * s + 1] + seen[2 * s] * image()[s]);
-    });
+                             return image()[s] * (2 * seen[2 * s + 1] + seen[2 * s] * image()[s]);
+                           });
     const double explained = total(pairs(), [&](int pair) {
       const Real diagonal = x.visits.value[place(pair)] + regularizer;
       const Real weight = x.costs.value[place(pair)] / diagonal + onward()[pair];
@@ -211,7 +217,8 @@ struct Agent {
     const Payments& paid = memory.paid;
     const Real* tries = x.visits.value + place(0);
     const PlanSizes<Real> sizes([&](auto of) { return Real(of(memory)); }, pairs());
-    const Real information = total(pairs(), [&](int pair) { return tries[pair] ? std::log1p(tries[pair]) : 0; });
+    const Real information =
+        total(pairs(), [&](int pair) { return tries[pair] ? std::log1p(tries[pair]) : 0; });
     const Real scale = memory.bonus_scale * memory.noise_factor;
     memory.hopes = {Outlook::hopeful(paid, information, scale), sizes.bonus.quadratic,
                     2 * paid.typical_episode(), sizes.regularizer};
@@ -220,11 +227,13 @@ struct Agent {
       fit(pair);
       x.widths[place(pair)] = 1 / root(tries[pair] + sizes.regularizer);
     });
-    const Real zero_if_finite = total(pairs(), [&](int pair) { return 0 * x.fitted_costs[place(pair)]; });
+    const Real zero_if_finite =
+        total(pairs(), [&](int pair) { return 0 * x.fitted_costs[place(pair)]; });
 
     if (!(memory.value_bound > 0)) Team::each(x.states, [&](int s) { values()[s] = 0; });
     const Real step_cost = greatest(paid.least_cost, paid.least_step());
-    memory.unsettled += !iterate(2 * sizes.bound, least(Plans::kTolerance * sizes.sigma, step_cost / 2));
+    memory.unsettled +=
+        !iterate(2 * sizes.bound, least(Plans::kTolerance * sizes.sigma, step_cost / 2));
     back_up(2 * sizes.bound);
     const Real* seen = x.by_next_state.value + seed * x.states * 2;
     const Real highest = largest(x.states, [&](int s) { return seen[2 * s] > 0 ? image()[s] : 0; });
@@ -263,7 +272,8 @@ struct Agent {
   INLINE int slot_for(int pair, int next_state) const {
     if (!x.slots) return next_state;
     int k = 0;
-    while (k < x.size && x.slots[place(k, pair)] != next_state && x.arrivals.value[place(k, pair)]) k++;
+    while (k < x.size && x.slots[place(k, pair)] != next_state && x.arrivals.value[place(k, pair)])
+      k++;
     return k;
   }
 
@@ -272,7 +282,8 @@ struct Agent {
     const int next = least<uint32_t>(upcoming.state[seed], x.states - 1);
     const int slot = at_goal ? x.size : slot_for(pair, next);
     const Real width = x.widths[place(pair)];
-    memory.novelty.add(0, least(width * width, memory.replan_after / (pairs() / kPairsAStep + Real(0.5))));
+    memory.novelty.add(
+        0, least(width * width, memory.replan_after / (pairs() / kPairsAStep + Real(0.5))));
     memory.paid.add(cost, at_goal);
     memory.overflowed |= !at_goal && slot == x.size;
     Team::alone([&] {

@@ -15,7 +15,8 @@ struct OneThread {
 
   template <class Visit>
   static INLINE void each(int count, Visit visit) {
-    UNROLL_FEW for (int i = 0; i < count; i++) visit(i);
+    UNROLL_FEW for (int i = 0; i < count; i++)
+      visit(i);
   }
 
   template <class Work>
@@ -90,7 +91,9 @@ INLINE Pack load(const Real* first) {
 
 INLINE void store(Real* first, Pack pack) { memcpy(first, &pack, sizeof pack); }
 
-INLINE void set_lane(Pack& pack, int lane, Real value) { reinterpret_cast<Real*>(&pack)[lane] = value; }
+INLINE void set_lane(Pack& pack, int lane, Real value) {
+  reinterpret_cast<Real*>(&pack)[lane] = value;
+}
 
 // Merges all the lanes of a vector, by halves.
 template <class Vector, class Merge>
