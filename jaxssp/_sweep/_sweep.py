@@ -41,8 +41,9 @@ def sweep(
 ) -> Result:
     """`run` over many seeds, on all cores and local devices. It warns if a seed stalls or fails.
 
-    Seed i uses the key `fold_in(key(seed), i)`. On the fused engine, its result has the same bits
-    however many seeds, cores or devices there are. On JAX that holds on a CPU, at one tile width.
+    Seed i uses the key `fold_in(key(seed), i)`. On a CPU and at one tile width, its result has the
+    same bits however many seeds, cores or devices there are. On the fused engine, with a finite
+    problem without cost noise, that holds at any width and on a GPU too.
 
     Args:
         env: The problem.
@@ -58,10 +59,10 @@ def sweep(
         keep_state: Also return each seed's final state, which can be large. It is kept by
             default only with `resume`.
         progress: Show a bar on standard error, once a second has passed.
-        engine: "fused" is a C++ kernel for `lsvi-adaptive`, `lsvi-ucb` and `lsvi-ucb-gap` on a
-            table of features, compiled at first use. "jax" is `run` under vmap. "auto" takes the
-            kernel wherever it applies and is the faster. They make the same draws, and differ only
-            in rounding.
+        engine: "fused" is a C++ kernel for `lsvi-adaptive`, `lsvi-ucb`, `lsvi-ucb-gap` and
+            `horizon-free`, compiled at first use. "jax" is `run` under vmap. "auto" takes the kernel
+            wherever it applies and is the faster. They make the same draws, and differ only in
+            rounding.
         resume: A result with its state, to continue up to these totals of seeds, episodes and
             steps. Its seed, engine, tile width and recorded points are kept. The problem and the
             agent must be the same.

@@ -104,7 +104,7 @@ class Agent(AgentOrLearner, abc.ABC):
         """[A] The estimates of Q*(state, ·) on which the current plan acts, for agents with any.
 
         They include the bonus and are not clipped. Those of unavailable actions are infinite.
-        Steps since that plan have no effect on them: `Driver.q_values` gives fresh ones.
+        They need not reflect the steps since that plan: `Driver.q_values` gives fresh ones.
         """
         raise NotImplementedError(f"{self.settings()['name']} keeps no Q-values")
 

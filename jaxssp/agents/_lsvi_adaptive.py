@@ -100,8 +100,9 @@ def lsvi_adaptive(
 
     B is the largest value planned, and σ is the residuals' size. Both come from the last plan. It
     plans again, also inside an episode, once Σ x² since the plan passes `replan_after`. On a
-    table, each pair has its own σ. On many features of states it replays 16 stored steps after each
-    new one instead, and its bonus comes from the tries, the costs and the errors of each action.
+    table, each pair has its own σ, each step mends the plan where it was taken, and plans are over
+    d / 16 steps apart. On many features of states it replays 16 stored steps after each new one
+    instead, and its bonus comes from the tries, the costs and the errors of each action.
     A result's `settings["method"]` says which ran: "least-squares" or "replay".
     Neither the unit of cost nor the scale of the features changes its choices.
 

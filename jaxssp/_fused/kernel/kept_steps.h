@@ -156,6 +156,7 @@ struct Counts {
   }
   INLINE Outcome* outcomes() const { return reinterpret_cast<Outcome*>(visited() + x.states * A); }
   INLINE Actions actions(int state) const { return x.table[seed * x.states + state]; }
+  INLINE int valid(int state) const { return least<uint32_t>(state, x.states - 1); }
   INLINE int pairs() const { return x.states * A; }
 
   INLINE int32_t& arrivals(int next_state, int pair) const {
@@ -164,10 +165,10 @@ struct Counts {
 
   INLINE void add(int state, int action, const Vector<Real>&, Real cost, bool at_goal,
                   const Sight& upcoming) const {
-    const int pair = action * x.states + state;
+    const int pair = action * x.states + valid(state);
     x.visits[seed * pairs() + pair]++;
     x.costs.add(seed * pairs() + pair, cost);
-    if (!at_goal) arrivals(upcoming.state[seed], pair)++;
+    if (!at_goal) arrivals(valid(upcoming.state[seed]), pair)++;
   }
 
   INLINE bool is_full() const { return false; }

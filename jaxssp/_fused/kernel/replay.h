@@ -1,48 +1,15 @@
 // lsvi-adaptive by replay, on sparse features. See `agents/_replay/`.
 #pragma once
 
-#include "outlook.h"
-#include "team.h"
+#include "sparse_model.h"
 
 namespace jaxssp {
 
-constexpr int M = JAXSSP_ACTIVE;           // The features that a state has.
-constexpr bool kBinary = JAXSSP_BINARY;    // They all have one value.
 constexpr bool kEscapes = JAXSSP_ESCAPES;  // An overdue episode has random actions.
-
-// A weight, and its tallies divided by 1 + n: all that an estimate reads, in one place.
-template <class Number>
-struct alignas(4 * sizeof(Real)) Line {
-  Number weight, novelty, costs, squares;
-};
-
-// See `_outlook.Estimates` and `Outlook.q_values`.
-template <class Number>
-struct Values {
-  Number plain[A], hopeful[A], novelty[A], variance[A];
-
-  // `line(a)` is the sum over a state's features, and `is_allowed(a)` its mask.
-  template <class LineOf, class Mask>
-  INLINE Values(const Outlook& outlook, LineOf line, Mask is_allowed) {
-    const Number zero = {}, infinity = zero + kInfinity;
-    Number lowest = infinity;
-    UNROLL for (int a = 0; a < A; a++)
-      lowest = least(is_allowed(a) ? line(a).weight : infinity, lowest);
-    UNROLL for (int a = 0; a < A; a++) {
-      const auto [widened, tries, costs, squares] = line(a);
-      novelty[a] = least(tries, zero + 1);
-      variance[a] = greatest(squares, zero);
-      plain[a] = widened - outlook.gap_share * (widened - lowest);
-      const Number cost = greatest(costs, zero) / greatest(1 - novelty[a], zero + Real(1e-3));
-      const Number onward = greatest(plain[a] - cost, zero);
-      const Number bonus = outlook.bonus(novelty[a], cost, onward, variance[a]);
-      hopeful[a] = is_allowed(a) ? plain[a] - bonus : infinity;
-    }
-  }
-};
 
 struct Agent {
   using Team = Warp;
+  using Sight = jaxssp::Sight;
 
   static constexpr Real kTraceDecay = 0.8, kNoiseSlowing = 10, kMostSlowing = 0.15;
   static constexpr Real kMostCrowding = 8, kReplayRate = 0.6, kDamping = 0.5, kOwnRate = 0.4;
@@ -51,28 +18,6 @@ struct Agent {
 
   // The rows of a replay: a stretch, the state that it led to, and then the new step's two.
   static constexpr int kStretch = 16, kOwn = kStretch + 1, kRows = kOwn + 2;
-
-  struct Sight {
-    int32_t* indices;
-    Real* values;  // Null if binary.
-    bool* mask;
-
-    void find(const Branch& rows) {
-      rows.find(kBinary ? "features" : "features[0]", indices);
-      rows.find("features[1]", values, !kBinary);
-      rows.find("mask", mask);
-    }
-
-    INLINE Sight row(int64_t n) const {
-      return {indices + n * M, kBinary ? nullptr : values + n * M, mask + n * A};
-    }
-
-    INLINE void set(const Sight& other) const {
-      memcpy(indices, other.indices, M * sizeof *indices);
-      if (!kBinary) memcpy(values, other.values, M * sizeof *values);
-      memcpy(mask, other.mask, A);
-    }
-  };
 
   struct Arrays {
     Sight ring;
@@ -126,47 +71,34 @@ struct Agent {
 
   using Column = Real[kPadded<kRows>];
 
-  // A change that is left out goes to place d, which is spare.
   struct Scratch {
     Column weight[A], novelty[A], costs[A], squares[A], mask[A], action;
     Column estimate, value, is_greedy, own_novelty, slowing, error;
     int64_t entry[kRows];  // In the ring's arrays.
-    int places[kStretch + 1][M];
-    uint32_t before[kStretch][M];
-    Real changes[kStretch + 1][M], own_shares[M];
+    int places[kOwn * M];  // Of the weights that the stretch's steps change, and then the new one.
+    uint32_t sharers[kStretch * M];
+    Real changes[kOwn * M], own_shares[M];
   };
 
-  // What `act` saw last. The lines follow it, and then how often each was replayed.
-  struct alignas(64) Here {
+  // What `act` saw last. The model follows it.
+  struct alignas(16) Here {
     int32_t indices[M];
     Real values[M];
     bool mask[A];
   };
 
-  static size_t own_bytes(int dim) {
-    return sizeof(Here) + (dim + 1) * (sizeof(Line<Real>) + sizeof(uint32_t)) + sizeof(Pack);
-  }
+  static size_t own_bytes(int dim) { return sizeof(Here) + Model::bytes(dim); }
 
   const Arrays& x;
   int64_t seed;
   Memory& memory;
   char* own;
   Scratch& scratch;
+  Model model = {own + sizeof(Here), x.tallies + seed * x.dim * 3, x.dim};
 
   INLINE Sight last_seen() const {
     Here* here = reinterpret_cast<Here*>(own);
     return {here->indices, here->values, here->mask};
-  }
-
-  INLINE Line<Real>* lines() const { return reinterpret_cast<Line<Real>*>(own + sizeof(Here)); }
-  INLINE uint32_t* replays() const { return reinterpret_cast<uint32_t*>(lines() + x.dim + 1); }
-  INLINE Real* tallies(int place) const { return x.tallies + (seed * x.dim + place) * 3; }
-
-  INLINE void refresh_line(int place) const {
-    const Real* sums = tallies(place);
-    const Real share = 1 / (1 + sums[0]);
-    Line<Real>& line = lines()[place];
-    line.novelty = share, line.costs = share * sums[1], line.squares = share * sums[2];
   }
 
   template <Direction kDirection>
@@ -179,56 +111,10 @@ struct Agent {
     copy<kDirection>(memory.is_open, all.is_open[seed]);
     copy<kDirection>(memory.finite, all.finite[seed]);
     Team::each(x.dim, [&](int place) {
-      copy<kDirection>(lines()[place].weight, all.weights[seed * x.dim + place]);
-      copy<kDirection>(replays()[place], all.replays[seed * x.dim + place]);
-      if (kDirection == kRead) refresh_line(place);
+      copy<kDirection>(model.lines[place].weight, all.weights[seed * x.dim + place]);
+      copy<kDirection>(model.replays[place], all.replays[seed * x.dim + place]);
+      if (kDirection == kRead) model.refresh_line(place);
     });
-  }
-
-  // How much a step counts for each feature of a row: 1 for the largest.
-  struct Presence {
-    const Real* values;
-    Real largest = 0;
-
-    INLINE explicit Presence(const Sight& row) : values(row.values) {
-      if (!kBinary)
-        for (int i = 0; i < M; i++) largest = greatest(std::abs(values[i]), largest);
-    }
-
-    INLINE Real operator[](int i) const {
-      const Real share = kBinary ? 1 : values[i] / or_one(largest);
-      return share * share;
-    }
-  };
-
-  // See `sparse_estimates`. The weights are NaN if an index is out of range.
-  INLINE void sum_lines(const Sight& row, Line<Real> (&sums)[A]) const {
-    constexpr int kNumbers = kPadded<4 * A>;  // The last Pack may reach into the next feature.
-    const auto factors = [](int first, Real of_weight, Real of_tallies) {
-      const Whole is_weight = each_lane<Whole>([&](int lane) { return (first + lane) % 4 == 0; });
-      return is_weight ? all(of_weight) : all(of_tallies);
-    };
-    const Presence presence(row);
-    const uint32_t features = x.dim / A;
-    Pack packs[kNumbers / kLanes] = {};
-    Real total = 0;
-    uint32_t highest = 0, firsts[M];
-    for (int i = 0; i < M; i++) {
-      highest = greatest<uint32_t>(row.indices[i], highest);
-      firsts[i] = least<uint32_t>(row.indices[i], features - 1) * A;
-    }
-    UNROLL for (int i = 0; i < M; i++) {
-      const Real* numbers = &lines()[firsts[i]].weight;
-      total += presence[i];
-      UNROLL for (int n = 0; n < kNumbers; n += kLanes) {
-        const Pack pack = load(static_cast<const Real*>(__builtin_assume_aligned(numbers, 16)) + n);
-        packs[n / kLanes] += kBinary ? pack : pack * factors(n, presence.values[i], presence[i]);
-      }
-    }
-    const Real share = 1 / or_one(total), value = highest >= features ? NAN : kBinary ? share : 1;
-    UNROLL for (int n = 0; n < kNumbers; n += kLanes)
-      packs[n / kLanes] *= factors(n, value, share);
-    memcpy(sums, packs, sizeof sums);
   }
 
   INLINE int act(const Sight& tile, Key stream, int step) const {
@@ -239,7 +125,7 @@ struct Agent {
     const Outlook outlook = Outlook::hopeful(paid, memory.information.value[0], memory.bonus_scale);
     memory.outlook = outlook;
     Line<Real> sums[A];
-    sum_lines(here, sums);
+    model.sum_lines(here, sums);
     const Values<Real> q(outlook, [&](int a) { return sums[a]; }, [&](int a) { return mask[a]; });
     Real ruinous = kInfinity;
     UNROLL for (int a = 0; a < A; a++)
@@ -285,7 +171,7 @@ struct Agent {
       int64_t entry = row < kOwn ? start + row : newest + row - kOwn;
       scratch.entry[row] = entry -= entry < (seed + 1) * x.capacity ? 0 : x.capacity;
       Line<Real> sums[A];
-      sum_lines(x.ring.row(entry), sums);
+      model.sum_lines(x.ring.row(entry), sums);
       scratch.action[row] = x.action[entry];
       UNROLL for (int a = 0; a < A; a++) {
         scratch.weight[a][row] = sums[a].weight;
@@ -338,7 +224,7 @@ struct Agent {
     return x.cost[entry] + surcharge + onward - scratch.estimate[row];
   }
 
-  // Sets `places[step]` to those of the weights of a row, or to the spare place.
+  // Sets the `places` of a step to those of the weights of a row, or to the spare place.
   INLINE void locate(int step, int row, bool is_valid) const {
     const int64_t entry = scratch.entry[row];
     const uint32_t action = x.action[entry], features = x.dim / A;
@@ -349,7 +235,7 @@ struct Agent {
       const uint32_t index = own.indices[i];
       places[i] = (index < limit) & (kBinary || own.values[i] != 0) ? index * A + action : spare;
     }
-    memcpy(scratch.places[step], places, sizeof places);
+    for (int i = 0; i < M; i++) scratch.places[step * M + i] = places[i];
   }
 
   // Sets the changes that the stretch makes. Its rows before `oldest` are not in the ring.
@@ -367,16 +253,16 @@ struct Agent {
         scratch.error[row] = traced = std::fma(scratch.estimate[row], traced, scratch.error[row]);
     });
 
-    const int* places = *scratch.places;
-    uint32_t *counts = replays(), *before = *scratch.before;
-    Team::each(kStretch * M, [&](int i) { before[i] = counts[places[i]]; });
+    const int* places = scratch.places;
+    uint32_t *counts = model.replays, *sharers = scratch.sharers;
+    Team::each(kStretch * M, [&](int i) { sharers[i] = counts[places[i]]; });
     Team::each(kStretch * M, [&](int i) { Team::add(counts[places[i]], 1u); });
-    Team::each(kStretch * M, [&](int i) { before[i] = counts[places[i]] - before[i]; });
+    Team::each(kStretch * M, [&](int i) { sharers[i] = counts[places[i]] - sharers[i]; });
     Team::each(kStretch, [&](int row) {
       const Real divisor = kDamping + scratch.slowing[row] * slowing, error = scratch.error[row];
       for (int i = 0; i < M; i++) {
-        const Real rate = kReplayRate / (Real(int(scratch.before[row][i])) + divisor);
-        scratch.changes[row][i] = rate * direction(row, i) * error;
+        const Real rate = kReplayRate / (Real(int(scratch.sharers[row * M + i])) + divisor);
+        scratch.changes[row * M + i] = rate * direction(row, i) * error;
       }
     });
   }
@@ -390,35 +276,34 @@ struct Agent {
   // Sets the changes that the new step makes.
   INLINE void learn(Real error) const {
     Team::alone([&] { locate(kStretch, kOwn, true); });
-    const int (&places)[M] = scratch.places[kStretch];
+    const int* places = scratch.places + kStretch * M;
     Team::each(M, [&](int i) {
       int copies = 0;
       for (int other = 0; other < M; other++) copies += places[other] == places[i];
       scratch.own_shares[i] = Real(1) / copies;
       const Real share = kBinary ? scratch.own_shares[i] : direction(kOwn, i);
-      scratch.changes[kStretch][i] = kOwnRate / (1 + scratch.slowing[kOwn]) * share * error;
+      scratch.changes[kStretch * M + i] = kOwnRate / (1 + scratch.slowing[kOwn]) * share * error;
     });
   }
 
   INLINE void apply_changes(Real cost, Real square) const {
-    const int (&places)[M] = scratch.places[kStretch];
+    const int* places = scratch.places + kStretch * M;
     const Presence presence(x.ring.row(scratch.entry[kOwn]));
     Team::alone([&] {
-      Line<Real>* const table = lines();
-      for (int step = 0; step <= kStretch; step++) {
-        UNROLL for (int i = 0; i < M; i++)
-          Team::add(table[scratch.places[step][i]].weight, scratch.changes[step][i]);
-      }
+      Line<Real>* const table = model.lines;
+      UNROLL for (int i = 0; i < kOwn * M; i++)
+        Team::add(table[scratch.places[i]].weight, scratch.changes[i]);
       for (int i = 0; i < M; i++) {
         if (places[i] == x.dim) continue;
         const Real share = presence[i] * scratch.own_shares[i];
-        Team::add(tallies(places[i])[0], share);
-        Team::add(tallies(places[i])[1], share * cost);
-        Team::add(tallies(places[i])[2], share * square);
+        Real* const tallies = model.tallies + 3 * places[i];
+        Team::add(tallies[0], share);
+        Team::add(tallies[1], share * cost);
+        Team::add(tallies[2], share * square);
       }
     });
     Team::each(M, [&](int i) {
-      if (places[i] != x.dim) refresh_line(places[i]);
+      if (places[i] != x.dim) model.refresh_line(places[i]);
     });
   }
 
