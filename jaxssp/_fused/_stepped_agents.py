@@ -23,8 +23,8 @@ from jaxssp.envs._spaces import ActiveFeatures, FiniteSpace, Space, State
 MAX_ACTIONS, MAX_ACTIVE = 24, 64
 """Of replay, since a seed's stretch must fit in a GPU's shared memory."""
 
-MAX_SEARCH_DIM, MAX_PAIRS = 32, 256
-"""Of horizon-free, since its search keeps a few d × d matrices of vectors on the stack."""
+MAX_SEARCH = {"DIM": 32, "ACTIONS": 256, "PAIRS": 256}
+"""Of horizon-free, since its search keeps vectors for each of these on the stack."""
 
 
 class ReplaySteps(SingleSteps):
@@ -98,7 +98,7 @@ class TableSteps(SingleSteps):
         return memory.parameters.shape[1]
 
     def sight(self, agent: Agent, space: Space, state: State) -> Sight:
-        return Sight(None, None, state)
+        return Sight(None, None, jnp.asarray(state, jnp.int32))
 
     def table(self, agent: Agent, space: FiniteSpace) -> Sight:
         return Sight(None, space.mask)
@@ -120,8 +120,8 @@ class HorizonFreeSteps(SingleSteps):
 
     def obstacle(self, job: Job, platform: str) -> str | None:
         sizes = self.sizes(job, False)
-        if sizes["DIM"] > MAX_SEARCH_DIM or sizes["PAIRS"] > MAX_PAIRS:
-            return f"it searches with d ≤ {MAX_SEARCH_DIM} and max_pairs ≤ {MAX_PAIRS}"
+        if any(sizes[name] > most for name, most in MAX_SEARCH.items()):
+            return "it needs d ≤ {DIM}, A ≤ {ACTIONS} and max_pairs ≤ {PAIRS}".format(**MAX_SEARCH)
         return None
 
     def is_faster(self, job: Job, platform: str) -> bool:
@@ -157,9 +157,8 @@ class HorizonFreeSteps(SingleSteps):
 
     def sight(self, agent: HorizonFree, space: Space, state: State) -> Sight:
         actions = Actions.at(space, state)
-        return Sight(
-            actions.features, actions.available, state if agent.keeps_counts(space) else None
-        )
+        number = jnp.asarray(state, jnp.int32) if agent.keeps_counts(space) else None
+        return Sight(actions.features, actions.available, number)
 
     def table(self, agent: HorizonFree, space: Space) -> Sight | None:
         if not agent.keeps_counts(space):

@@ -60,9 +60,9 @@ def sweep(
             default only with `resume`.
         progress: Show a bar on standard error, once a second has passed.
         engine: "fused" is a C++ kernel for `lsvi-adaptive`, `lsvi-ucb`, `lsvi-ucb-gap` and
-            `horizon-free`, compiled at first use. "jax" is `run` under vmap. "auto" takes the kernel
-            wherever it applies and is the faster. They make the same draws, and differ only in
-            rounding.
+            `horizon-free`, compiled at first use. "jax" is `run` under vmap. "auto" takes the
+            kernel wherever it applies and is the faster. They make the same draws, and differ only
+            in rounding.
         resume: A result with its state, to continue up to these totals of seeds, episodes and
             steps. Its seed, engine, tile width and recorded points are kept. The problem and the
             agent must be the same.

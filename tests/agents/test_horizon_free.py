@@ -9,19 +9,19 @@ from oracles import random_factors, steps_of
 
 import jaxssp
 from jaxssp import Status, agents, envs
-from jaxssp.agents._horizon_free._agent import _actions_at
+from jaxssp.agents._horizon_free._optimistic_search import Actions
 
 KEY = jax.random.key(0)
 AGENT = agents.horizon_free()
 
 
 def set_of(agent, env, memory, bound, state=0):
-    return agent._confidence_set(env.space, memory, _actions_at(env.space, state), bound)
+    return agent._confidence_set(env.space, memory, Actions.at(env.space, state), bound)
 
 
 def search(agent, env, omega, state):
     return agent._search(
-        omega, _actions_at(env.space, state), jnp.zeros(env.dim), agent.search_steps
+        omega, Actions.at(env.space, state), jnp.zeros(env.dim), agent.search_steps
     )
 
 

@@ -17,17 +17,25 @@ def literal_lumpiness(history):
     return min(1, (episodes + 1) * (costs**2).sum() / costs.sum() ** 2)
 
 
-def literal_table_bonus(history, last_values):
-    """[S, A] What takes the place of the bonus's first term with one-hot features."""
-    outcomes, episodes = {}, sum(step.at_goal for step in history)
+def outcomes_by_pair(history, values):
+    outcomes = {}
     for step in history:
-        onward = 0 if step.at_goal else last_values[step.next_state]
+        onward = 0 if step.at_goal else values[step.next_state]
         outcomes.setdefault((int(step.state), int(step.action)), []).append((step.cost, onward))
-    information = sum(np.log(1 + len(own)) for own in outcomes.values())
+    return outcomes
+
+
+def literal_table_bonus(history, last_values, later=()):
+    """[S, A] What takes the place of the bonus's first term with one-hot features.
+
+    Steps that came `later` than the plan count for their pairs, but not for the sizes.
+    """
+    episodes = sum(step.at_goal for step in history)
+    information = sum(np.log(1 + len(x)) for x in outcomes_by_pair(history, last_values).values())
     age = episodes * (1 + 4 * literal_lumpiness(history)) / (7 * (1 + information))
     growth, log = age if age < 1 else np.sqrt(1 + np.log(age) / 2), np.log(np.e + episodes)
     bonus, typical = np.zeros((6, 3)), sum(step.cost for step in history) / (episodes + 1)
-    for pair, own in outcomes.items():
+    for pair, own in outcomes_by_pair([*history, *later], last_values).items():
         x, (cost, onward) = 1 / (1 + len(own)), np.mean(own, axis=0)
         variance = np.var(own, axis=0).sum() + 0.1 * log * x * min(cost, 2 * typical) ** 2
         unseen = min(0.4 * cost * onward, 0.49 * log * x * onward**2) + onward**2 * x**3
@@ -92,8 +100,8 @@ def test_each_plan_is_the_fixed_point_of_the_literal_backup(x64, one_hot):
             bonus, backup, gram, sigma, widths = literal_q(features, history[:t], *last)
             memory = plan(AGENT, env.space, memory, KEY, step.state)
             w = np.asarray(memory.fit.weights(memory.parameters))
-            if one_hot:  # The plan's costs have each pair's own bonus taken off.
-                w = w + literal_table_bonus(history[:t], values).ravel()
+            if one_hot:  # The plan's costs have the bonus taken off.
+                w = w + (bonus + memory.bonus.surcharge).ravel()
             fitted, mean_square, bound = backup(w)
             assert memory.estimates.value_bound == pytest.approx(bound, abs=1e-9)
             bounds.append(bound)
@@ -109,14 +117,56 @@ def test_each_plan_is_the_fixed_point_of_the_literal_backup(x64, one_hot):
             found = AGENT.q_values(env.space, memory, step.state)
             np.testing.assert_allclose(found, q_values[step.state], atol=1e-9)
             plans, inside, novelty = plans + 1, inside + ~history[t - 1].at_goal, 0
-        if plans > 1:
+        if plans > 1 and not one_hot:  # A table's plan is mended: see the next test.
             assert q_values[step.state, step.action] <= q_values[step.state].min() + 1e-9
         memory, due = observe(AGENT, env.space, memory, step)
-        novelty += widths[step.state, step.action] ** 2
-        threshold = 18 / 64 if one_hot else 0.25
+        threshold, most = (18 / 64, 18 / 64 / 1.5) if one_hot else (0.25, np.inf)
+        novelty += min(widths[step.state, step.action] ** 2, most)
         assert due == (novelty > threshold) or abs(novelty - threshold) < 1e-9
     assert plans == result.plans and inside > 10
     assert (np.diff(bounds) > 0).any() and (np.diff(bounds) < 0).any()
+
+
+@pytest.mark.slow
+def test_each_step_mends_one_pair_and_one_value_of_a_table(x64):
+    env = envs.with_features(envs.from_factors(*random_factors(1, states=6)), None)
+    result = jaxssp.run(env, AGENT, KEY, 30, record=jaxssp.Record(steps=1000))
+    history, memory = steps_of(result.trajectory), AGENT.init(env.space)
+    plan, observe = jax.jit(type(AGENT).plan), jax.jit(type(AGENT).observe)
+    earlier, later = history[: len(history) // 2], history[len(history) // 2 :]
+    for step in earlier:
+        memory = plan(AGENT, env.space, observe(AGENT, env.space, memory, step)[0], KEY, 0)
+    values, costs = np.array(memory.parameters), np.array(memory.fit.costs).T
+    ridge, quadratic = float(memory.hopes.regularizer), float(memory.hopes.quadratic)
+
+    def onward(pair, steps):
+        own = outcomes_by_pair(steps, values).get(pair, [])
+        return sum(value for _, value in own) / (len(own) + ridge)
+
+    for t, step in enumerate(later, start=1):
+        state, pair, steps = (
+            int(step.state),
+            (int(step.state), int(step.action)),
+            earlier + later[:t],
+        )
+        paid = [cost for cost, _ in outcomes_by_pair(steps, values)[pair]]
+        costs[pair] = (sum(paid) - quadratic) / (len(paid) + ridge)
+        costs[pair] -= literal_table_bonus(earlier, values, later[:t])[pair]
+        q_values = [costs[state, a] + onward((state, a), steps) for a in range(3)]
+        values[state] = max(min(q_values) + float(memory.bonus.surcharge), 0)
+        memory = observe(AGENT, env.space, memory, step)[0]
+        np.testing.assert_allclose(memory.fit.costs.T, costs, atol=1e-7)
+        np.testing.assert_allclose(memory.parameters, values, atol=1e-7)
+    assert len(later) > 20
+
+
+@pytest.mark.slow
+def test_a_large_table_is_seldom_planned_whole_and_still_learned():
+    env = envs.gridworld("\n".join(["S" + "." * 29, *["." * 30] * 28, "." * 29 + "G"]))
+    result = jaxssp.sweep(env, AGENT, 4, 400, record=[300, 400])
+    assert (result.plans <= 1 + result.steps // (env.dim // 16)).all()
+    late = np.diff(result.pseudo_regret) / 100
+    assert late.max() < 0.1 * jaxssp.solve(env).initial_value
 
 
 @pytest.mark.parametrize("exploration", ["bonus", "thompson"])

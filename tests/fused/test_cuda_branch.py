@@ -115,6 +115,21 @@ def test_a_warp_for_each_seed_has_the_bits_of_one_thread(use_stand_in, has_value
     assert_same(result(), expected)
 
 
+@slow
+@pytest.mark.parametrize("name", ["lsvi-adaptive", "horizon-free"])
+def test_tables_and_the_search_agree_with_the_cpu_kernel(x64, use_stand_in, name):
+    """A warp adds in another order than a vector does, so these differ in their last bits."""
+    env = envs.random_mdp(0, 40) if name == "lsvi-adaptive" else envs.detour(0)
+
+    def result():
+        found = jaxssp.sweep(env, agents.make(name, env), 3, 20, keep_state=True, engine="fused")
+        return dataclasses.replace(found, settings=None)
+
+    expected = result()
+    use_stand_in()
+    jax.tree.map(lambda *both: np.testing.assert_allclose(*both, 1e-7, 1e-7), result(), expected)
+
+
 @pytest.fixture
 def trials(monkeypatch):
     """The CPU is treated as a card. It lists the engines that its trials run."""

@@ -300,7 +300,10 @@ def test_what_the_kernel_cannot_run_is_refused_with_the_reason(build, name, opti
     "known, option",
     [
         ({"words": {"planner": ("auto",), "exploration": ("bonus",)}}, "exploration='thompson'"),
-        ({"numbers": ("bonus_scale", "noise_factor", "regularizer")}, "range_factor"),
+        (
+            {"numbers": ("bonus_scale", "noise_factor", "regularizer", *_runs.STORAGE)},
+            "range_factor",
+        ),
     ],
 )
 def test_an_option_that_the_kernel_does_not_know_runs_on_jax(env, monkeypatch, known, option):

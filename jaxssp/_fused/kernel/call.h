@@ -136,7 +136,7 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
 
 template <class Call>
 const char* paths_of() {
-  static Leaves leaves;
+  static Leaves leaves = {};
   if (!leaves.text.length) Call{}.find({leaves});
   return leaves.text.letters;
 }

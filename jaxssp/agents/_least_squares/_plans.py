@@ -25,7 +25,6 @@ from jaxssp.agents.blocks import (
     select,
     value_iteration,
 )
-from jaxssp.agents.blocks._ridge.diagonal import DiagonalFit, DiagonalRidge
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
 BACKUPS = 40
@@ -144,7 +143,8 @@ class Plans:
         if agent.exploration == "thompson":
             played = fit.perturbed(key, jnp.where(self.squared_norm > 0, 2 * spread, 0))
             bonus = dataclasses.replace(bonus, linear=jnp.zeros_like(spread))
-        elif isinstance(data := self.data, DiagonalRidge) and self.squared_costs is not None:
+        elif self.squared_costs is not None:
+            data: Any = self.data
             scale, zero = agent.bonus_scale * agent.noise_factor, jnp.zeros_like(spread)
             outlook = Outlook.hopeful(paid, jnp.log1p(data.visits.value).sum(), scale)
             hopes = Hopes(outlook, bonus.quadratic, 2 * paid.typical_episode, regularizer)
@@ -186,7 +186,6 @@ class Plans:
         That is real-time dynamic programming (Barto et al. 1995). It lets whole plans be rare.
         """
         assert self.hopes is not None and self.squared_costs is not None
-        assert isinstance(self.fit, DiagonalFit) and isinstance(self.data, DiagonalRidge)
         fit = self.hopes.refit(self.fit, self.data, self.squared_costs.value, self.parameters, step)
         after = dataclasses.replace(self, fit=fit)
         mask = space.action_mask(step.state)

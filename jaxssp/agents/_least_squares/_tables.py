@@ -1,7 +1,7 @@
 """What least squares does only on one-hot features, where each pair has a regression of its own."""
 
 import dataclasses
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,7 @@ from jaxssp._core._numerics import or_one
 from jaxssp._core._tree import pytree
 from jaxssp.agents._base import Transition
 from jaxssp.agents._outlook import Outlook
-from jaxssp.agents.blocks import once
-from jaxssp.agents.blocks._ridge.diagonal import DiagonalFit, DiagonalRidge
+from jaxssp.agents.blocks import Fit, once
 
 UNSEEN_COST_SHARE = 0.1
 _NO_RIDGE = 1e-9
@@ -35,8 +34,8 @@ class Hopes:
         zero = jnp.zeros(())
         return cls(Outlook(zero, zero, zero, zero, zero), zero, zero, jnp.ones(()))
 
-    def fit(self, data: DiagonalRidge, squared_costs: Array, values: Array) -> DiagonalFit:
-        """The regression, with each pair's cost lowered by its bonus under the `values` [S]."""
+    def fit(self, data: Any, squared_costs: Array, values: Array) -> Fit:
+        """The regression on one-hot `data`, with each cost less its bonus under `values` [S]."""
         tries, means = data.visits.value, data.fit(None, _NO_RIDGE)
         onward, variance = means.moves.mean_and_variance(values)
         variance += jnp.maximum(squared_costs / or_one(tries) - means.costs**2, 0)
@@ -48,13 +47,8 @@ class Hopes:
         return dataclasses.replace(fit, costs=fit.costs - bonus - self.quadratic * fit.widths**2)
 
     def refit(
-        self,
-        fit: DiagonalFit,
-        data: DiagonalRidge,
-        squared_costs: Array,
-        values: Array,
-        step: Transition,
-    ) -> DiagonalFit:
+        self, fit: Any, data: Any, squared_costs: Array, values: Array, step: Transition
+    ) -> Fit:
         """`fit`, with the pair of `step` fitted again. The widths stay, to tell the plan's age."""
 
         def of_pair(table: Array) -> Array:
@@ -66,4 +60,4 @@ class Hopes:
 
         own = self.fit(jax.tree.map(of_pair, data), of_pair(squared_costs), values)
         costs, moves = jax.tree.map(put, (fit.costs, fit.moves), once((own.costs, own.moves)))
-        return DiagonalFit(costs, moves, fit.widths)
+        return dataclasses.replace(fit, costs=costs, moves=moves)
