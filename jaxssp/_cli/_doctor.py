@@ -18,6 +18,11 @@ from jaxssp._sweep import _sizing, _trial
 from jaxssp.experiment._tables import as_text
 
 _AGENTS = "lsvi-ucb", "lsvi-adaptive"
+_ONLY_COMPARED = (
+    ("acrobot", "lsvi-adaptive"),
+    ("gridworld", "lsvi-adaptive"),
+    ("detour", "horizon-free"),
+)
 _EPISODES = {"fused": 1000, "jax": 100}
 
 
@@ -38,16 +43,18 @@ def doctor(seeds: int | None = None) -> int:
     env, rows, is_sound = envs.random_linear(), [], True
     for name in _AGENTS:
         agent = agents.make(name, env, _EPISODES["fused"])
-        verdict = _compared(env, agent, devices[0])
-        is_sound &= verdict.passed
-        print(f"{'Kernel:':10}{name} {'passes' if verdict.passed else 'FAILS'}: {verdict.finding}")
+        passes = _passes(name, env, agent, devices[0])
+        is_sound &= passes
         for engine, episodes in _EPISODES.items():
-            if engine == "jax" or verdict.passed:
+            if engine == "jax" or passes:
                 rate = _rate(env, agent, seeds, episodes, engine)
                 work = f"{seeds:,} x {episodes:,}"
                 rows.append(
                     {"agent": name, "engine": engine, "seeds x episodes": work, "episodes/s": rate}
                 )
+    for problem, name in _ONLY_COMPARED:
+        other = envs.make(problem)
+        is_sound &= _passes(f"{name} on {problem}", other, agents.make(name, other), devices[0])
     print(f"\nOn {env}, without compiling:\n{as_text(rows)}")
     return int(not is_sound)
 
@@ -77,6 +84,13 @@ def _compiler(architecture: str | None) -> str:
         return _build.compiler_version(_build.Variant("", "", (), False, architecture))
     except (OSError, subprocess.CalledProcessError) as error:
         return f"none that works ({error})"
+
+
+def _passes(label: str, env: envs.Env, agent: agents.Agent, device: Any) -> bool:
+    """Compare the engines on a problem of the shape of `env`, and print the verdict."""
+    verdict = _compared(env, agent, device)
+    print(f"{'Kernel:':10}{label} {'passes' if verdict.passed else 'FAILS'}: {verdict.finding}")
+    return verdict.passed
 
 
 def _compared(env: envs.Env, agent: agents.Agent, device: Any) -> _trial.Verdict:

@@ -57,9 +57,9 @@ class KernelAgent(abc.ABC):
     def obstacle(self, job: Job, platform: str) -> str | None:
         """Why the kernel cannot run `job`, or None if it can."""
 
+    @abc.abstractmethod
     def is_faster(self, job: Job, platform: str) -> bool:
         """Whether the kernel beats JAX. Seeds play no part, so that adding some changes none."""
-        return True
 
     def cpu_lanes(self, job: Job) -> int:
         """The most seeds that run together on a CPU core."""

@@ -26,6 +26,9 @@ MAX_ACTIONS, MAX_ACTIVE = 24, 64
 MAX_SEARCH = {"DIM": 32, "ACTIONS": 256, "PAIRS": 256}
 """Of horizon-free, since its search keeps vectors for each of these on the stack."""
 
+SHARING_A_CALL = 64
+"""The seeds of a tile on a CPU, where a step is so quick that calling the kernel would show."""
+
 
 class ReplaySteps(SingleSteps):
     name, header = "lsvi-adaptive", "replay"
@@ -43,6 +46,9 @@ class ReplaySteps(SingleSteps):
         if active > MAX_ACTIVE or job.env.num_actions > MAX_ACTIONS:
             return f"it replays with up to {MAX_ACTIVE} active features and {MAX_ACTIONS} actions"
         return None
+
+    def is_faster(self, job: Job, platform: str) -> bool:
+        return True  # Replay makes no plans.
 
     def sizes(self, job: Job, own_problems: bool) -> Sizes:
         structure: Any = job.env.space.structure
@@ -83,7 +89,7 @@ class TableSteps(SingleSteps):
         return None
 
     def cpu_lanes(self, job: Job) -> int:
-        return 64
+        return SHARING_A_CALL
 
     def sizes(self, job: Job, own_problems: bool) -> Sizes:
         return {"ACTIONS": job.env.num_actions}
@@ -124,12 +130,9 @@ class HorizonFreeSteps(SingleSteps):
             return "it needs d ≤ {DIM}, A ≤ {ACTIONS} and max_pairs ≤ {PAIRS}".format(**MAX_SEARCH)
         return None
 
-    def is_faster(self, job: Job, platform: str) -> bool:
-        return platform == "cpu"  # On a GPU a plan is one thread's work, and all others wait.
-
     def cpu_lanes(self, job: Job) -> int:
         agent: Any = job.agent
-        return 64 if agent.keeps_counts(job.env.space) else 1  # They share the cost of a call.
+        return SHARING_A_CALL if agent.keeps_counts(job.env.space) else 1
 
     def sizes(self, job: Job, own_problems: bool) -> Sizes:
         agent: Any = job.agent

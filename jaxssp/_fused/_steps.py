@@ -100,6 +100,9 @@ class SingleSteps(KernelAgent):
     source = "steps"
     handlers = "open_tile", "step_tile", "close_tile"
 
+    def is_faster(self, job: Job, platform: str) -> bool:
+        return platform == "cpu"  # On a GPU, the whole tile waits whenever one seed plans.
+
     @abc.abstractmethod
     def sight(self, agent: Any, space: Any, state: State) -> Sight: ...
 

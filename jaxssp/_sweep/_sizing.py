@@ -179,12 +179,14 @@ def size(
     return Sizing(engine, width, workers, tile_bytes, result_bytes, growth, trajectory_steps)
 
 
-def width_changes_bits(engine: str, job: Job, device: Any) -> bool:
-    """Whether a tile width must be kept for exact results, as it must where XLA rounds on a CPU.
+def ignores_width(engine: str, job: Job) -> bool:
+    """Whether a seed has the same bits at any tile width, as it does unless XLA rounds."""
+    return engine == "fused" and _fused.only_looks_up(job)
 
-    The kernel's own bits do not depend on the width, and XLA on a GPU promises no exact bits.
-    """
-    return device.platform == "cpu" and not (engine == "fused" and _fused.only_looks_up(job))
+
+def width_changes_bits(engine: str, job: Job, device: Any) -> bool:
+    """Whether a tile width must be kept for exact results. XLA on a GPU promises none anyway."""
+    return device.platform == "cpu" and not ignores_width(engine, job)
 
 
 def enough_lanes(device: Any, width: int | None) -> int:

@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from jaxssp._sweep import _resuming
+from jaxssp._sweep import _resuming, _sizing
 from jaxssp.experiment import _older
 from jaxssp.experiment._cell import file_name
 from jaxssp.experiment._grid import Recipe
@@ -75,10 +75,13 @@ class Planner:
                 return Extent(points, max_steps, asked)
         return Extent(asked, max_steps, asked)
 
-    def _has_suitable_engine(self, record: CellRecord) -> bool:
-        """True if the cell's engine and tile width suit this run. On the kernel, any width does."""
+    def _has_suitable_engine(self, record: CellRecord, recipe: Recipe) -> bool:
+        """Whether the cell's engine and tile width suit this run."""
         engine, width = record.settings["engine"], record.settings["tile_width"]
-        has_width = engine == "fused" or self._sizer.tile_width in (None, width)
+        has_width = _sizing.ignores_width(engine, recipe.job) or self._sizer.tile_width in (
+            None,
+            width,
+        )
         return self._sizer.engine in ("auto", engine) and has_width
 
     def _fault_of(self, name: str, recipe: Recipe) -> str | None:
@@ -106,7 +109,7 @@ class Planner:
         for name in self._by_key.get(recipe.record.key, []):
             record = self._cells[name]
             settings, doubt = recipe.compared_with(record)
-            is_same = self._has_suitable_engine(record) and recipe.has_hashes(settings)
+            is_same = self._has_suitable_engine(record, recipe) and recipe.has_hashes(settings)
             if is_same and recipe.has_problems_of(record) and not self._fault_of(name, recipe):
                 if not doubt:
                     found[name] = settings
@@ -126,7 +129,7 @@ class Planner:
         """The folder where an older revision of the agent has finished this cell, if any."""
         for name in reversed(self._by_label.get(recipe.record.label, [])):
             record = self._cells[name]
-            if self._has_suitable_engine(record) and recipe.is_revision_of(record):
+            if self._has_suitable_engine(record, recipe) and recipe.is_revision_of(record):
                 store = Store(self._folder / "cells" / name, record, run, [])
                 is_finished = not store.missing(self._sizer.seeds).size
                 if is_finished and not self._fault_of(name, recipe):

@@ -180,7 +180,7 @@ def test_a_kernel_that_computes_wrongly_is_never_trusted(env, use_stand_in, tria
 def test_the_doctor_reports_the_comparison_and_the_rates(capsys, request, monkeypatch):
     assert main(["doctor", "--seeds", "40"]) == 0
     said = capsys.readouterr().out
-    assert len(re.findall(r"Kernel: +lsvi-\w+ passes: [34]\d of 40", said)) == 2
+    assert len(re.findall(r"Kernel: .* passes: [34]\d of 40", said)) == 5
     assert len(re.findall(r"(fused|jax) +40 x [\d,]+ +[\d,]+$", said, re.M)) == 4
     assert jax.__version__ in said and str(Path.home()) not in said
     request.getfixturevalue("new_process")

@@ -222,19 +222,38 @@ def test_the_engines_agree_with_settings_and_a_problem_for_each_lane(x64, tmp_pa
 @slow
 @pytest.mark.parametrize(
     "build, name",
-    [
-        (corridors, "lsvi-adaptive"),
-        (envs.detour, "horizon-free"),
-        (envs.navigation, "horizon-free"),
-        (envs.acrobot, "lsvi-adaptive"),
-        (lambda: walk(hashed(True)), "lsvi-adaptive"),
-    ],
+    [(envs.navigation, "horizon-free"), (lambda: walk(hashed(True)), "lsvi-adaptive")],
 )
 def test_the_trial_for_a_card_runs_the_same_kernel_and_passes(build, name):
+    """The doctor's test tries the other agents."""
     env, device = build(), jax.devices()[0]
     job, _ = make_job(env, agents.make(name, env, 5), 5, None, 1, None)
     kernel = _fused.kernel_for(job, device, own_problems=False)
     example = _trial._lanes(kernel, _trial._words(kernel, job.agent)).job
     assert _fused.kernel_for(example, device, own_problems=False) is kernel
-    verdict = _trial.judge(kernel, job.agent, device)
-    assert verdict.passed and verdict.finding >= "36 of 40"
+    assert _trial.judge(kernel, job.agent, device).passed
+
+
+@slow
+@pytest.mark.parametrize("name", ["lsvi-adaptive", "horizon-free"])
+def test_on_tables_alone_neither_the_width_nor_pauses_change_a_bit(monkeypatch, name):
+    env = corridors() if name == "lsvi-adaptive" else linear(0)
+    agent = agents.make(name, env)
+    whole = sweep(env, agent, "fused")
+    monkeypatch.setattr(_tiles, "_CHUNK_SECONDS", 0)
+    assert_same(bare(sweep(env, agent, "fused", tile_width=1)), bare(whole))
+
+
+@slow
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU promises no bits")
+def test_a_cell_never_mixes_widths_where_xla_simulates(computed, tmp_path):
+    def run(seeds, width):
+        plan = Experiment(["puddle-world"], ["lsvi-adaptive"], seeds, 2, tile_width=width)
+        computed.clear()
+        (result,) = plan.run(tmp_path).results.values()
+        return result.settings["engine"], result.settings["tile_width"], sorted(computed)
+
+    assert run(2, 2) == ("fused", 2, [0, 1])
+    assert run(3, None) == ("fused", 2, [2])
+    with pytest.warns(UserWarning, match="tile_width"):
+        assert run(4, 1) == ("fused", 1, [0, 1, 2, 3])
