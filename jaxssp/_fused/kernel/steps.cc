@@ -20,9 +20,6 @@
 #include "team.h"
 #include HEADER_OF(JAXSSP_AGENT)
 
-#ifndef MINB
-#define MINB 1
-#endif
 namespace jaxssp {
 namespace {
 
@@ -68,7 +65,7 @@ struct Tile {
 #ifdef __CUDACC__
 
 template <class Call>
-__global__ void __launch_bounds__(kGroup, MINB) for_own_seed(const __grid_constant__ Call call) {
+__global__ void __launch_bounds__(kGroup) for_own_seed(const __grid_constant__ Call call) {
   const int64_t n = (int64_t{blockIdx.x} * kGroup + threadIdx.x) / Team::kSize;
   if (n >= call.curves.seeds) return;
   if constexpr (Team::kSize == kGroup) {
