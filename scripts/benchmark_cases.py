@@ -238,7 +238,7 @@ CASES: dict[str, Callable[[], Work]] = {
     "taxi-many": lambda: sweep(taxi, "lsvi-adaptive", 10, 1000),
     "taxi-jax": lambda: sweep(taxi, "lsvi-adaptive", 1, 1000, engine="jax"),
     "grid-1600": lambda: sweep(open_grid(40), "lsvi-adaptive", 2, 200),
-    "grid-10k": lambda: sweep(open_grid(100), "lsvi-adaptive", 2, 10),
+    "grid-10k": lambda: sweep(open_grid(100), "lsvi-adaptive", 2, 200),
     **{
         f"{name}-{agent}": functools.partial(sweep, build, agent, 16, 200)
         for name, build in ON_TILES.items()
@@ -260,13 +260,14 @@ WIDE_CASES: dict[str, Callable[[], Work]] = {  # They fill a GPU, and run only w
     "wide-jax": lambda: sweep(linear(*SMALL), "lsvi-ucb", 2**16, 200, engine="jax"),
     "wide-fixed-point": lambda: sweep(linear(*SMALL), "lsvi-ucb", 2**16, 5000, **FIXED_POINT),
     "wide-doubling": lambda: sweep(linear(*SMALL), "lsvi-ucb", 2**16, 10_000, replan="doubling"),
-    "wide-medium": lambda: sweep(linear(*MEDIUM), "lsvi-ucb", 2**15, 100),
-    "wide-medium-jax": lambda: sweep(linear(*MEDIUM), "lsvi-ucb", 2**15, 100, engine="jax"),
-    "wide-adaptive": lambda: sweep(linear(*SMALL), "lsvi-adaptive", 2**16, 5000),
-    "wide-car": lambda: sweep(ON_TILES["car"], "lsvi-adaptive", 2**13, 200),
-    "wide-car-jax": lambda: sweep(ON_TILES["car"], "lsvi-adaptive", 2**13, 20, engine="jax"),
+    "wide-medium": lambda: sweep(linear(*MEDIUM), "lsvi-ucb", 2**14, 100),
+    "wide-medium-jax": lambda: sweep(linear(*MEDIUM), "lsvi-ucb", 2**14, 100, engine="jax"),
+    "wide-adaptive": lambda: sweep(linear(*SMALL), "lsvi-adaptive", 2**16, 2000),
+    "wide-car": lambda: sweep(ON_TILES["car"], "lsvi-adaptive", 2**13, 100),
+    "wide-car-few": lambda: sweep(ON_TILES["car"], "lsvi-adaptive", 2**10, 100),
+    "wide-car-jax": lambda: sweep(ON_TILES["car"], "lsvi-adaptive", 2**12, 20, engine="jax"),
     "wide-car-sarsa": lambda: sweep(ON_TILES["car"], "sarsa", 2**14, 20),
-    "wide-acrobot": lambda: sweep(envs.acrobot, "lsvi-adaptive", 2**12, 200),
+    "wide-acrobot": lambda: sweep(envs.acrobot, "lsvi-adaptive", 2**11, 100),
     "wide-taxi": lambda: sweep(taxi, "lsvi-adaptive", 2**13, 1000),
     "wide-horizon-free": lambda: sweep(SLOW, "horizon-free", 2**13, 200),
 }

@@ -108,7 +108,7 @@ struct ConfidenceSet {
           sum += count * e;
           squares = multiply_add(count * e, e, squares);
           UNROLL for (int i = 0; i < D; i++)
-            onward[i] += count * at(next.slope[i], 0);
+            onward[i] += count * next.first_slope[i];
         });
         room.residuals[n] = sum, room.residual_squares[n] = squares;
         if (!kSlopes) continue;

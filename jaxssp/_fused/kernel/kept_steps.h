@@ -71,6 +71,7 @@ struct Sight {
 struct Successor {
   Pack value;
   Points slope;
+  Vector<Real> first_slope;  // Its first lane again. Where only that is read, it is far cheaper.
 
   static INLINE Successor of(const Actions& actions, const Points& w, Real bound) {
     Pack q[A] = {}, lowest = all(kInfinity), ties = {};
@@ -93,8 +94,11 @@ struct Successor {
     }
     const Pack share = least(lowest, 2 * bound - lowest) > 0 ? 1 / ties : Pack{};
     UNROLL_FEW for (int a = 0; a < A; a++) {
+      const Pack own = q[a] * share;
       UNROLL for (int i = 0; i < D; i++)
-        next.slope[i] = multiply_add(q[a] * share, all(actions[a][i]), next.slope[i]);
+        next.slope[i] = multiply_add(own, all(actions[a][i]), next.slope[i]);
+      UNROLL for (int i = 0; i < D; i++)
+        next.first_slope[i] = std::fma(at(own, 0), actions[a][i], next.first_slope[i]);
     }
     return next;
   }
