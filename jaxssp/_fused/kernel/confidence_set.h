@@ -43,8 +43,8 @@ struct ConfidenceSet {
   mutable int tested = -1;  // The first row of the block that `room.tests` holds.
 
   // Calls visit(count, e, successor) for each outcome of a row.
-  template <class Visit>
-  INLINE void each_residual(int n, const Row& row, const Points& w, Visit visit) const {
+  template <class At, class Visit>
+  INLINE void each_residual(int n, const Row& row, const At& w, Visit visit) const {
     const Pack surplus = dot(row.features, w) - greatest(row.cost, floor) / unit;
     history.each_outcome(n, w, bound, [&](Real count, const Successor& next) {
       visit(count, surplus - next.value, next);
@@ -89,9 +89,10 @@ struct ConfidenceSet {
     }
   }
 
-  // Fills `totals` and `squares`. With slopes, it fills `slopes` and `squares` for the first point.
-  template <bool kSlopes>
-  APART void sum_up(const Points& w) const {
+  // Fills `squares`, and `totals` for `Points` or `slopes` for `OnePoint`.
+  template <class At>
+  APART void sum_up(const At& w) const {
+    constexpr bool kSlopes = std::is_same_v<At, OnePoint>;
     constexpr int kSquares = kSlopes ? 1 : kPoints, kTotals = kSlopes ? D + 1 : kPoints;
     ByDirection* const totals = kSlopes ? room.slopes : room.totals;
     memset(totals, 0, kTotals * sizeof(ByDirection));
@@ -130,7 +131,7 @@ struct ConfidenceSet {
 
   // Its ratio is NaN unless all are finite.
   APART Tightest tightest(const Points& w) const {
-    sum_up<false>(w);
+    sum_up(w);
     Tightest found = {};
     for (int point = 0; point < kPoints; point++) {
       Pack highest = {}, where = {}, zero_if_finite = {};
@@ -184,7 +185,7 @@ struct ConfidenceSet {
   }
 
   APART Frame frame_at(const Vector<Real>& w) const {
-    sum_up<true>(vector_of([&](int i) { return all(w[i]); }));
+    sum_up(OnePoint{w});
     for (int u = 0; u < kDirections; u += kLanes) {
       const Pack scale = 1 / allowed(0, u);
       for (ByDirection& slopes : room.slopes) store(slopes + u, scale * load(slopes + u));

@@ -41,6 +41,22 @@ INLINE auto dot(const X& x, const Y& y) {
 
 using Points = Vector<Pack>;
 
+// Stands for `Points` that are all the same. A product with it can use the lanes for its terms.
+struct OnePoint {
+  Vector<Real> w;
+};
+
+INLINE Pack dot(const Vector<Real>& x, const OnePoint& point) {
+  constexpr int kInPacks = D / kLanes * kLanes;
+  Pack terms = {};
+  UNROLL for (int i = 0; i < kInPacks; i += kLanes)
+    terms = multiply_add(load(&x[i]), load(&point.w[i]), terms);
+  Real sum = kInPacks ? sum_of_lanes(terms) : 0;
+  UNROLL for (int i = kInPacks; i < D; i++)
+    sum = std::fma(x[i], point.w[i], sum);
+  return all(sum);
+}
+
 // The actions of a state. Those that it lacks have φ = 0.
 struct Actions {
   const Vector<Real>* features;
@@ -73,15 +89,12 @@ struct Successor {
   Points slope;
   Vector<Real> first_slope;  // Its first lane again. Where only that is read, it is far cheaper.
 
-  static INLINE Successor of(const Actions& actions, const Points& w, Real bound) {
-    Pack q[A] = {}, lowest = all(kInfinity), ties = {};
+  template <class At>
+  static INLINE Successor of(const Actions& actions, const At& w, Real bound) {
+    Pack q[A], lowest = all(kInfinity), ties = {};
     bool is_goal = true;
-    UNROLL for (int i = 0; i < D; i++) {
-      UNROLL_FEW for (int a = 0; a < A; a++)
-        q[a] = multiply_add(all(actions[a][i]), w[i], q[a]);
-    }
     UNROLL_FEW for (int a = 0; a < A; a++) {
-      if (!actions.has(a)) q[a] = all(kInfinity);
+      q[a] = actions.has(a) ? dot(actions[a], w) : all(kInfinity);
       lowest = least(q[a], lowest);
       is_goal &= !actions.has(a);
     }
@@ -212,12 +225,13 @@ struct Counts {
   }
 
   // Must be called before `each_outcome` with the same points.
-  INLINE void move_to(const Points& w, Real bound) const {
+  template <class At>
+  INLINE void move_to(const At& w, Real bound) const {
     for (int s = 0; s < x.states; s++) successors()[s] = Successor::of(actions(s), w, bound);
   }
 
-  template <class Visit>
-  INLINE void each_outcome(int row, const Points&, Real, Visit visit) const {
+  template <class At, class Visit>
+  INLINE void each_outcome(int row, const At&, Real, Visit visit) const {
     for (int n = visited()[row].first; n < visited()[row].end; n++) {
       visit(outcomes()[n].count, successors()[outcomes()[n].next_state]);
     }
@@ -308,10 +322,11 @@ struct Samples {
     }
   }
 
-  INLINE void move_to(const Points&, Real) const {}
+  template <class At>
+  INLINE void move_to(const At&, Real) const {}
 
-  template <class Visit>
-  INLINE void each_outcome(int row, const Points& w, Real bound, Visit visit) const {
+  template <class At, class Visit>
+  INLINE void each_outcome(int row, const At& w, Real bound, Visit visit) const {
     visit(Real(1), Successor::of(following(row), w, bound));
   }
 };
