@@ -257,3 +257,25 @@ def test_a_cell_never_mixes_widths_where_xla_simulates(computed, tmp_path):
     assert run(3, None) == ("fused", 2, [2])
     with pytest.warns(UserWarning, match="tile_width"):
         assert run(4, 1) == ("fused", 1, [0, 1, 2, 3])
+
+
+@slow
+def test_a_simulator_is_given_only_available_actions_even_for_seeds_that_have_stopped():
+    seen = []
+
+    def sample(key, state, action):
+        jax.debug.callback(lambda *pair: seen.append(tuple(map(int, pair))), state, action)
+        return state + 1
+
+    env = envs.from_functions(
+        features=envs.sparse_features(lambda state: state, 40),
+        sample=sample,
+        cost=lambda state, action: 1.0,
+        is_goal=lambda state: state == 3,
+        reset=lambda key: jnp.int32(0),
+        action_mask=lambda state: jnp.arange(2) != state % 2,
+        num_actions=2,
+    )
+    seen.clear()
+    sweep(env, agents.lsvi_adaptive(), "fused", 1, 1, record=1, max_steps=2, tile_width=2)
+    assert {(0, 1), (1, 0), (2, 1)} <= set(seen) and not {(0, 0), (1, 1), (2, 0)} & set(seen)

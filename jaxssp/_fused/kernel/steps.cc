@@ -32,7 +32,7 @@ struct alignas(64) Seed {
   Key act_stream;
   Real best;  // V* of the start, or 0.
   uint64_t deadline;
-  bool is_paused, has_acted;
+  bool is_new, is_paused, has_acted;
 };
 
 size_t seed_bytes(int size) { return sizeof(Seed) + (Agent::own_bytes(size) + 63) / 64 * 64; }
@@ -119,6 +119,7 @@ struct Exchange : Tile {
       seed.act_stream = {act_keys[2 * n], act_keys[2 * n + 1]};
       seed.best = best[n];
       seed.deadline = deadline_in(*counts.seconds);
+      seed.is_new = true;
       seed.is_paused = seed.has_acted = false;
     });
   }
@@ -164,7 +165,9 @@ struct Step : Tile {
         run.wants_plan = false;
       }
       seed.has_acted = run.is_running() && !seed.is_paused;
-      if (seed.has_acted) action = agent.act(upcoming, seed.act_stream, run.steps);
+      // XLA goes on simulating a seed that has stopped, so that one needs an available action too.
+      if (takes || seed.is_new) action = agent.act(upcoming, seed.act_stream, run.steps);
+      seed.is_new = false;
       Team::alone([&] {
         const int32_t next[] = {action, run.steps, run.episodes, takes, seed.has_acted};
         for (int i = 0; i < 5; i++) order[5 * n + i] = next[i];
