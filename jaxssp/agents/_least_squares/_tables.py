@@ -58,6 +58,6 @@ class Hopes:
             action = jnp.where(step.valid, step.action, table.shape[-2])
             return table.at[..., action, step.state].set(entry, mode="drop")
 
-        own = self.fit(jax.tree.map(of_pair, data), of_pair(squared_costs), values)
+        own: Any = self.fit(jax.tree.map(of_pair, data), of_pair(squared_costs), values)
         costs, moves = jax.tree.map(put, (fit.costs, fit.moves), once((own.costs, own.moves)))
         return dataclasses.replace(fit, costs=costs, moves=moves)
