@@ -112,10 +112,11 @@ struct ConfidenceSet {
             onward[i] += count * next.first_slope[i];
         });
         room.residuals[n] = sum, room.residual_squares[n] = squares;
-        if (!kSlopes) continue;
-        UNROLL for (int i = 0; i < D; i++)
-          room.residual_slopes[n][i] = row.visits * row.features[i] - onward[i];
-        room.residual_slopes[n][D] = at(sum, 0);
+        if constexpr (kSlopes) {
+          UNROLL for (int i = 0; i < D; i++)
+            room.residual_slopes[n][i] = row.visits * row.features[i] - onward[i];
+          room.residual_slopes[n][D] = at(sum, 0);
+        }
       }
       add_block<kTotals, 1>(rows, totals, [&](int n, int k) {
         return kSlopes ? room.residual_slopes[n][k] : at(room.residuals[n], k);
