@@ -54,7 +54,7 @@ _MESSAGES = {
     ),
     Status.NOT_FINITE: (
         "a cost or a plan was NaN or infinite; scale the features to norm 1 or less, raise "
-        "regularizer, lower step_size, or run with JAX_ENABLE_X64=1. From gymnax, it may be a "
+        "regularizer, lower step_size, or run with JAX_ENABLE_X64=1. From a suite, it may be a "
         "negative cost or an end that is no goal: pass cost= or goal="
     ),
     Status.INVALID_ACTION: "the agent chose an action that its state lacks; respect action_mask",

@@ -257,15 +257,13 @@ def _step(job: Job, streams: Array, progress: Progress, active: Array) -> Progre
     here = state.env_state
     key = functools.partial(stream_key, streams)
 
-    def settled(outcome: Any) -> Any:
-        # A finite problem only looks numbers up, so nothing of it can round in two ways.
-        return outcome if isinstance(env, FiniteEnv) else once(outcome)
-
     action = agent.act(env.space, state.agent_state, key(Stream.ACT, state.steps), here)
     chex.assert_rank(action, 0)
     chex.assert_type(action, int)
     action = once(jnp.asarray(action, jnp.int32))
-    there, cost, at_goal = settled(env.step(key(Stream.STEP, state.steps), here, action))
+    outcome = env.step(key(Stream.STEP, state.steps), here, action)
+    # A finite problem only looks numbers up, so nothing of it can round in two ways.
+    there, cost, at_goal = outcome if isinstance(env, FiniteEnv) else once(outcome)
     cost = jnp.asarray(cost, float)
     gap = best = jnp.zeros(())
     if job.reference is not None:
@@ -281,7 +279,7 @@ def _step(job: Job, streams: Array, progress: Progress, active: Array) -> Progre
     valid = active & (failure == 0)
     ended = valid & at_goal
     episodes = state.episodes + jnp.int32(ended)
-    upcoming = select(at_goal, settled(env.reset(key(Stream.RESET, episodes))), there)
+    upcoming = env._reset_if(at_goal, key(Stream.RESET, episodes), there)
     step = Transition(here, action, cost, there, at_goal, upcoming, valid)
     memory, wants_plan = agent.observe(env.space, state.agent_state, step)
     if not agent.skips_padding:

@@ -29,10 +29,13 @@ from jaxssp.envs._readers._arrays import from_arrays
 from jaxssp.envs._readers._factors import from_factors
 from jaxssp.envs._readers._files import load
 from jaxssp.envs._readers._gymnasium import from_gymnasium, to_gymnasium
-from jaxssp.envs._readers._gymnax import from_gymnax
 from jaxssp.envs._readers._mixtures import from_mixture
 from jaxssp.envs._spaces import FiniteSpace, Space
 from jaxssp.envs._stacking import stack
+from jaxssp.envs._suites._gymnax import from_gymnax
+from jaxssp.envs._suites._jumanji import from_jumanji
+from jaxssp.envs._suites._navix import from_navix
+from jaxssp.envs._suites._xminigrid import from_xminigrid
 
 __all__ = [
     "Assumptions",
@@ -54,7 +57,10 @@ __all__ = [
     "from_functions",
     "from_gymnasium",
     "from_gymnax",
+    "from_jumanji",
     "from_mixture",
+    "from_navix",
+    "from_xminigrid",
     "grid_3x4",
     "gridworld",
     "hidden_chain",

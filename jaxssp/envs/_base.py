@@ -112,6 +112,10 @@ class Env(abc.ABC):
         The goal absorbs at no cost: starting the next episode is the caller's job.
         """
 
+    def _reset_if(self, needed: Array, key: Array, state: State) -> State:
+        """A new first state if `needed`, and else `state`. A run calls this at every step."""
+        return select(needed, once(self.reset(key)), state)
+
     def features(self, state: State) -> Array:
         """[A, d] φ(state, ·)."""
         return self.space.features(state)

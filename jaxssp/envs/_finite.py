@@ -117,6 +117,9 @@ class FiniteEnv(Env):
     def reset(self, key: Array) -> State:
         return self._initial_states[inverse_cdf(self._initial_cdf, (), key)]
 
+    def _reset_if(self, needed: Array, key: Array, state: State) -> State:
+        return jnp.where(needed, self.reset(key), state)  # A look-up cannot round in two ways.
+
     def step(self, key: Array, state: State, action: Array) -> tuple[State, Array, Array]:
         """Return the next state, the cost, and whether the next state is the goal.
 

@@ -12,13 +12,13 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxssp._core._arguments import integer, real
-from jaxssp._core._identity import is_built_in
+from jaxssp._core._identity import built_in, is_built_in
 from jaxssp._core._numerics import least_index, matmul
 from jaxssp._core._programs import Program, fixed
 from jaxssp._core._tree import copied, pytree, select, static, strong
 from jaxssp.envs._base import Canvas, Env, InOwnSpace, Reference, paid
 from jaxssp.envs._examples import walked
-from jaxssp.envs._features._base import as_features
+from jaxssp.envs._features._base import as_features, as_one_vector
 from jaxssp.envs._features._boxes import corners, like_state, require_fit, without_keys
 from jaxssp.envs._features._named import named_features
 from jaxssp.envs._features._structures import Copies, Dense, Sparse
@@ -174,7 +174,7 @@ def from_functions(
 
     Args:
         features: `features(state)` is [A, d]. Or it is [k], and each action gets its own copy.
-            With a `box`, it may be a name, as for `with_features`.
+            It may be a name, as for `with_features`.
         sample: `sample(key, state, action)` draws the next state.
         cost: `cost(state, action)` is at least 0.
         is_goal: `is_goal(state)`.
@@ -252,6 +252,8 @@ def function_space(
     features = as_features(features, state)
     function = fixed(features._function, state)
     found = jax.eval_shape(function, state)
+    if not features.is_sparse and _is_raw(found, state, actions):
+        return function_space(Partial(_flattened, function), state, actions, action_mask, examples)
     layout: Dense | Copies
     if features.is_sparse and actions is not None:
         count, is_binary = len(found[0]), not found[1].ndim
@@ -266,6 +268,20 @@ def function_space(
     return FunctionSpace(features, action_mask, layout, examples)
 
 
+def _is_raw(found: Any, state: State, actions: int | None) -> bool:
+    """Whether features have the state's shapes, as `lambda s: s` gives, and not [k] or [A, d]."""
+    shapes = [leaf.shape for leaf in jax.tree.leaves(found)]
+    if actions is None or shapes != [leaf.shape for leaf in jax.tree.leaves(state)]:
+        return False
+    is_array = jax.tree_util.all_leaves([found])
+    return not (is_array and (found.ndim == 1 or found.shape[:-1] == (actions,)))
+
+
+@built_in
+def _flattened(features: Partial, state: State) -> Array:
+    return as_one_vector(features(state))
+
+
 def _layout_of(shape: Any, actions: int | None) -> Dense | Copies:
     if isinstance(shape, list) and all(isinstance(n, int) and n > 0 for n in shape):
         if len(shape) == 1 and actions is not None:
@@ -274,7 +290,7 @@ def _layout_of(shape: Any, actions: int | None) -> Dense | Copies:
             return Dense(*shape)
     raise ValueError(
         f"features(state) must have shape [{actions or 'A'}, d], or [k] with num_actions, "
-        f"not {shape}"
+        f"not {shape}. jnp.ravel makes an image a vector"
     )
 
 

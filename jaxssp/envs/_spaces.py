@@ -221,7 +221,7 @@ class FunctionSpace(Space):
     _mask: Partial | None
     _layout: Dense | Copies = static()
     _examples: Partial | None = None  # Given this space, it returns a few states: see `_examples`.
-    _input: str | None = static(default=None)  # The key of the part that the features are given.
+    _input: str | None = static(default=None)  # The part that features and mask are given.
 
     @property
     def num_actions(self) -> int:
@@ -263,4 +263,4 @@ class FunctionSpace(Space):
     def action_mask(self, state: State) -> Array:
         if self._mask is None:
             return jnp.ones(self.num_actions, bool)
-        return jnp.asarray(self._mask(state), bool)
+        return jnp.asarray(self._mask(self._input_of(state)), bool)

@@ -15,7 +15,7 @@ from jaxssp.envs._base import Canvas, Env
 from jaxssp.envs._features._named import named_features
 from jaxssp.envs._functions import from_functions
 
-Basis = Literal["tiles", "radial", "fourier"]
+Basis = Literal["tiles", "radial", "fourier", "raw"]
 
 
 @built_in

@@ -31,11 +31,12 @@ def with_features(env: Any, features: Any, **sizes: Any) -> Any:
     Args:
         env: Any one problem of `envs`.
         features: A function that gives [A, d] features; or [k], of which each action gets its own
-            copy, so that d = A·k. It takes a state, gymnax's observation, or a row of a finite
-            problem's `coordinates`. Or, on a problem with a `box`, the name "tiles", "radial",
-            "fourier" or "random". A finite problem also takes [S, A, d], or [S, k], or None or
-            "one-hot". An [S, k] array, which may be a SciPy sparse one, counts as sparse features
-            if all its rows have equally many entries of one value, in at most half of their places.
+            copy, so that d = A·k. It takes a state, a suite's observation, or a row of a finite
+            problem's `coordinates`. Or "raw", for that input itself as one vector, which suits
+            `lsvi-neural`. Or, on a problem with a `box`, the name "tiles", "radial", "fourier" or
+            "random". A finite problem also takes [S, A, d], or [S, k], or None or "one-hot". An
+            [S, k] array, which may be a SciPy sparse one, counts as sparse features if all its rows
+            have equally many entries of one value, in at most half of their places.
         **sizes: With a name. Tiles take `side` and `tilings`, radial bumps `side` and `width`,
             Fourier waves `side` and `coupling`, and random ones `size`, `width` and `seed`.
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxssp._core._arguments import integer
+from jaxssp._core._arguments import integer, is_typed_key
 from jaxssp._core._identity import built_in, has_own_code
 from jaxssp._core._programs import as_partial
 from jaxssp._core._promotion import usual_promotion
@@ -126,6 +126,13 @@ def _joined(parts: tuple[Features, ...], state: Any) -> Any:
 @built_in
 def _spread_out(features: Features, state: Any) -> Array:
     return spread(*features.active(state), features.size)
+
+
+@built_in
+def as_one_vector(tree: Any) -> Array:
+    """[k] All the numbers of a pytree, in the order of its leaves. Typed keys are left out."""
+    leaves = [leaf for leaf in jax.tree.leaves(tree) if not is_typed_key(leaf)]
+    return jnp.concatenate([jnp.ravel(jnp.asarray(leaf, float)) for leaf in leaves])
 
 
 def spread(indices: Array, values: Array, size: int) -> Array:

@@ -4,8 +4,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from jax.tree_util import Partial
+
 from jaxssp._core._arguments import choice, integer
-from jaxssp.envs._features._base import Features
+from jaxssp.envs._features._base import Features, as_one_vector
 from jaxssp.envs._features._boxes import corners
 from jaxssp.envs._features._continuous import (
     fourier_features,
@@ -56,9 +58,16 @@ def default_sizes(name: str, box: tuple[Any, Any]) -> dict[str, Any]:
     return {"side": side, "tilings": 8} if name == "tiles" else {"side": side}
 
 
-def named_features(name: str, box: tuple[Any, Any] | None, sizes: dict[str, Any]) -> Features:
-    """The features of that name over `box`, with `sizes` in place of the defaults."""
-    choice("features", name, KINDS)
+def named_features(name: str, box: tuple[Any, Any] | None, sizes: dict[str, Any]) -> Any:
+    """The features of that name over `box`, with `sizes` in place of the defaults.
+
+    "raw" is the state itself as one vector, and needs no box.
+    """
+    given = {size: value for size, value in sizes.items() if value is not None}
+    if choice("features", name, [*KINDS, "raw"]) == "raw":
+        if given:
+            raise ValueError(f"raw features have no option {', '.join(given)}")
+        return Partial(as_one_vector)
     for size in sizes:
         choice(f"option of {name} features", size, _sizes_of(name))
     if box is None:
@@ -66,5 +75,4 @@ def named_features(name: str, box: tuple[Any, Any] | None, sizes: dict[str, Any]
             f"{name} features need a problem with coordinates: a map, a bounded observation, or "
             "from_functions(..., box=(low, high)). Pass a function or an array instead"
         )
-    given = {size: value for size, value in sizes.items() if value is not None}
     return KINDS[name](*box, **default_sizes(name, box) | given)

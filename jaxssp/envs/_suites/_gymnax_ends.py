@@ -67,7 +67,7 @@ class Walks:
 
 def walk(
     reset: Callable[[Array], State],
-    advance: Callable[[Array, State, Array], tuple[State, Array]],
+    advance: Callable[[Array, State, Array], tuple[State, Array, Array]],
     cost: Callable[[Array], Array],
     num_actions: int,
 ) -> Walks:
@@ -82,7 +82,7 @@ def walk(
             changing, choosing, moving, restarting = jax.random.split(key, 4)
             drawn = jax.random.randint(choosing, (), 0, num_actions, jnp.int32)
             action = jnp.where(jax.random.uniform(changing) * habit < 1, drawn, action)
-            moved, reward = advance(moving, state, action)
+            moved, reward, _ = advance(moving, state, action)
             ended = moved["ended"]
             early, late = (advance(moving, _at(t, state), action)[0]["ended"] for t in (0, _LATE))
             following = select(ended, reset(restarting), moved), action, (length + 1) * ~ended

@@ -1,0 +1,1 @@
+"""Adapters for suites of JAX environments. `_problem.py` is what they share."""
