@@ -9,6 +9,8 @@ from jaxssp.agents._levis import levis
 from jaxssp.agents._lsvi_adaptive import lsvi_adaptive
 from jaxssp.agents._lsvi_ucb import lsvi_ucb, lsvi_ucb_gap
 from jaxssp.agents._lsvi_weighted import lsvi_weighted
+from jaxssp.agents._neural._dqn import dqn
+from jaxssp.agents._neural._lsvi import lsvi_neural
 from jaxssp.agents._oafp import oafp
 from jaxssp.agents._policy_files import load_policy
 from jaxssp.agents._psrl import psrl
@@ -24,12 +26,14 @@ __all__ = [
     "Learner",
     "Transition",
     "blocks",
+    "dqn",
     "eb_ssp",
     "finite_horizon",
     "horizon_free",
     "levis",
     "load_policy",
     "lsvi_adaptive",
+    "lsvi_neural",
     "lsvi_ucb",
     "lsvi_ucb_gap",
     "lsvi_weighted",

@@ -18,6 +18,8 @@ from jaxssp.agents._levis import levis
 from jaxssp.agents._lsvi_adaptive import lsvi_adaptive
 from jaxssp.agents._lsvi_ucb import lsvi_ucb, lsvi_ucb_gap
 from jaxssp.agents._lsvi_weighted import lsvi_weighted
+from jaxssp.agents._neural._dqn import dqn
+from jaxssp.agents._neural._lsvi import lsvi_neural
 from jaxssp.agents._oafp import oafp
 from jaxssp.agents._psrl import psrl
 from jaxssp.agents._references import optimal, uniform
@@ -28,6 +30,7 @@ from jaxssp.envs._finite import FiniteEnv
 
 BUILT_IN: dict[str, Callable[..., Agent]] = {
     "lsvi-adaptive": lsvi_adaptive,
+    "lsvi-neural": lsvi_neural,
     "lsvi-ucb": lsvi_ucb,
     "lsvi-ucb-gap": lsvi_ucb_gap,
     "lsvi-weighted": lsvi_weighted,
@@ -39,6 +42,7 @@ BUILT_IN: dict[str, Callable[..., Agent]] = {
     "psrl": psrl,
     "sarsa": sarsa,
     "q-learning": q_learning,
+    "dqn": dqn,
     "uniform": uniform,
     "optimal": optimal,
 }

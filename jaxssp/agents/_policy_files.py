@@ -7,12 +7,13 @@ from typing import Any
 
 from jaxssp._core._archive import NewerFormat, read_arrays, user_path
 from jaxssp.agents._base import Agent, Frozen
+from jaxssp.agents._neural._rule import NetworkRule
 from jaxssp.agents._origin import Origin
 from jaxssp.agents._replay._rule import ReplayRule
 from jaxssp.agents._rules import FORMAT_VERSION, MemoryRule
 from jaxssp.agents.blocks import LinearRule, Rule, SparseRule, TableRule
 
-_RULES: list[type[Rule]] = [TableRule, LinearRule, SparseRule, ReplayRule, MemoryRule]
+_RULES: list[type[Rule]] = [TableRule, LinearRule, SparseRule, ReplayRule, NetworkRule, MemoryRule]
 
 
 def policy_of(header: dict[str, Any], arrays: dict[str, Any]) -> Frozen:
@@ -29,8 +30,8 @@ def load_policy(path: str | os.PathLike[str], agent: Agent | None = None) -> Fro
 
     Args:
         path: The file.
-        agent: Needed only if an agent of your own was frozen on continuous states. The file has
-            its memory, and no code.
+        agent: Needed only for a network of your own, or if an agent of your own was frozen on
+            continuous states. The file has their arrays, and no code.
     """
     path = user_path(path)
     try:
@@ -47,8 +48,10 @@ def load_policy(path: str | os.PathLike[str], agent: Agent | None = None) -> Fro
         ) from None
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from None
-    if not isinstance(policy.rule, MemoryRule):
+    if not policy.rule.needs_agent:
         return policy
     if not isinstance(agent, Agent):
-        raise ValueError(f"{path} holds the memory of {policy.name}: pass that agent as agent=")
+        raise ValueError(
+            f"{path} holds the arrays of {policy.name}, and not your code: pass that agent as agent="
+        )
     return dataclasses.replace(policy, rule=policy.rule.with_agent(agent))

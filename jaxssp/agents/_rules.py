@@ -47,6 +47,14 @@ class Rule(abc.ABC):
         """The inverse of `arrays`."""
         return cls(**arrays)
 
+    @property
+    def needs_agent(self) -> bool:
+        """Whether it came from a file, and lacks code that `with_agent` takes from an agent."""
+        return False
+
+    def with_agent(self, agent: Any) -> "Rule":
+        return self
+
 
 @pytree
 class TableRule(Rule):
@@ -107,6 +115,10 @@ class MemoryRule(Rule):
     @classmethod
     def of(cls, arrays: dict[str, Any]) -> Self:
         return cls(None, Stored({name.removeprefix("memory"): x for name, x in arrays.items()}))
+
+    @property
+    def needs_agent(self) -> bool:
+        return self.agent is None
 
     def with_agent(self, agent: Any) -> "MemoryRule":
         return dataclasses.replace(self, agent=agent)
