@@ -22,6 +22,7 @@ from studies import (
     logarithmic,
     logs,
     mixtures,
+    neural,
     optimism,
     published,
     reduction,
@@ -32,6 +33,10 @@ from studies.tools import Budget, as_markdown
 
 STUDIES = {  # The longest come first, so that the processes end together.
     "held-out": control.held_out,
+    "neural-losses": neural.losses,
+    "neural-long": neural.long,
+    "neural-held-out": neural.held_out,
+    "neural": neural.tuned,
     "exploring": exploring.tuned,
     "exploring-held-out": exploring.held_out,
     "exploring-sizes": exploring.sizes,

@@ -10,6 +10,8 @@ from jaxssp._core._identity import has_own_code
 from jaxssp.agents._base import Agent, Frozen
 from jaxssp.agents._levis import Levis
 from jaxssp.agents._lsvi_adaptive import LsviAdaptive, lsvi_adaptive
+from jaxssp.agents._neural._dqn import Dqn
+from jaxssp.agents._neural._lsvi import LsviNeural
 from jaxssp.agents._temporal_difference import TemporalDifference
 from jaxssp.envs._base import Env, wander
 from jaxssp.envs._features._structures import Sparse
@@ -102,7 +104,7 @@ def _of_unequal_sizes(rows: np.ndarray) -> str | None:
     return (
         f"feature {large} reaches {largest[large]:.3g} and feature {small} only "
         f"{largest[small]:.3g}, so the second is all but ignored, which can stall a run: divide "
-        "each feature by its largest value"
+        "each feature by its largest value, or use lsvi-neural, which does"
     )
 
 
@@ -142,6 +144,11 @@ def for_stall(agent: Agent, space: Space) -> str | None:
         "tiles can be too many to explore: try envs.random_features. Check too that the goal can "
         "be reached."
     )
+    if isinstance(agent, LsviNeural | Dqn):
+        return (
+            "It learns nothing until it has met the goal, and cannot tell apart states that look "
+            "alike: check that the features show all that matters, or start with a smaller problem."
+        )
     if isinstance(agent, TemporalDifference):
         free = "It stays in a loop that costs nothing: give each step a cost, or use lsvi-adaptive."
         return free if is_one_hot else f"{coarse} {free}"

@@ -42,11 +42,12 @@ def _study(problems: Problems, figure: Figure, budget: Budget) -> list[Finding]:
     figure.set_size_inches(13, 6.4)
     findings = []
     labels = list(problems)[:1] if budget.quick else list(problems)
+    seeds, episodes = (budget.seeds, POINTS) if budget.quick else (SEEDS, EPISODES)
     for place, label in enumerate(labels):
         ax, env = figure.add_subplot(2, 4, place + 1), problems[label]()
         ax.set(title=label, xlabel="episodes", yscale="log")
         for name in budget.values(AGENTS):
-            findings += _measure(ax, env, name, f"{label}, `{name}`", budget)
+            findings += measure(ax, env, name, f"{label}, `{name}`", seeds, episodes)
         ax.grid(alpha=0.3, which="both")
         if place == 0 or any("failed" in text for text in ax.get_legend_handles_labels()[1]):
             ax.legend(frameon=False, fontsize="small")
@@ -54,10 +55,17 @@ def _study(problems: Problems, figure: Figure, budget: Budget) -> list[Finding]:
     return findings
 
 
-def _measure(ax: Axes, env: envs.Env, name: str, label: str, budget: Budget) -> list[Finding]:
+def measure(
+    ax: Axes,
+    env: envs.Env,
+    name: str,
+    label: str,
+    seeds: int,
+    episodes: int,
+    max_steps: int = MAX_STEPS,
+) -> list[Finding]:
     """Draw one agent's curve. The means leave out the seeds that failed, and say how many did."""
-    seeds, episodes = (budget.seeds, POINTS) if budget.quick else (SEEDS, EPISODES)
-    run = functools.partial(jaxssp.sweep, record=POINTS, max_steps=MAX_STEPS, progress=False)
+    run = functools.partial(jaxssp.sweep, record=POINTS, max_steps=max_steps, progress=False)
     with warnings.catch_warnings(action="ignore"):
         result = run(env, agents.make(name, env), seeds, episodes)
     totals = result.completed("cost").astype(float)

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxssp import envs
 
-Features = Callable[[Array], Array]
+Features = Callable[[Array], Array] | str
 
 _COMPASS = (0, 1), (1, 0), (0, -1), (-1, 0)
 _SQUARE = (0, 0), (1, 1)

@@ -37,6 +37,8 @@ _COLOURS = {
     "ucbvi": "gold",
     "eb-ssp": "tab:brown",
     "psrl": "tab:pink",
+    "lsvi-neural": "tab:red",
+    "dqn": "dimgray",
     "sarsa": "dimgray",
     "q-learning": "tab:olive",
     "uniform": "silver",

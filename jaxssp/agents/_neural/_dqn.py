@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxssp._core._arguments import integer, positive, real
+from jaxssp._core._arguments import integer, real
 from jaxssp._core._loops import replace_in_any_lane
 from jaxssp._core._numerics import or_one
 from jaxssp._core._status import Status
@@ -28,6 +28,8 @@ from jaxssp.envs._spaces import Space, State
 _LEARNING_RATE = 1e-3
 _BATCH = 64
 _WARM_UP = 128  # Random steps before the first update.
+_UNIT_IN_STEPS = 10  # An output of 1 stands for this many mean costs of a step.
+_HUBER = 10.0  # In that unit.
 _share = functools.partial(real, high=1)
 
 
@@ -57,8 +59,6 @@ class Dqn(Agent):
     exploration_steps: int = setting(integer)
     train_every: int = setting(integer)
     target_every: int = setting(integer)
-    output_scale: float = setting(positive)
-    huber: float = setting(positive)
     buffer_size: int | None = setting(
         optional(functools.partial(integer, low=_WARM_UP)), static=True
     )
@@ -103,7 +103,7 @@ class Dqn(Agent):
 
         def loss(parameters: tuple[Any, Array]) -> Array:
             found = taken(self._outputs(network_of(parameters), rows.inputs[0]), rows.actions[0])
-            return (rows.is_step[0] * optax.huber_loss(found, wanted, delta=self.huber)).mean()
+            return (rows.is_step[0] * optax.huber_loss(found, wanted, delta=_HUBER)).mean()
 
         def first_network() -> tuple[Any, Any]:
             parameters = self.network.drawn(drawing, input_size(space)), memory.online.head
@@ -135,7 +135,7 @@ class Dqn(Agent):
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         payments = memory.payments.add(step)
         is_warming_up = step.valid & (payments.steps <= _WARM_UP)
-        unit = jnp.where(is_warming_up, self.output_scale * or_one(payments.per_step), memory.unit)
+        unit = jnp.where(is_warming_up, _UNIT_IN_STEPS * or_one(payments.per_step), memory.unit)
         history = memory.history.add(space, step)
         after = dataclasses.replace(memory, history=history, payments=payments, unit=unit)
         return after, (payments.steps >= _WARM_UP) & (payments.steps % self.train_every == 0)
@@ -154,13 +154,11 @@ class Dqn(Agent):
 
 def dqn(
     *,
-    discount: float = 0.99,
-    epsilon: float = 0.02,
-    exploration_steps: int = 1000,
+    discount: float = 0.993,
+    epsilon: float = 0.03,
+    exploration_steps: int = 300,
     train_every: int = 2,
-    target_every: int = 100,
-    output_scale: float = 10.0,
-    huber: float = 1.0,
+    target_every: int = 16,
     width: int | None = None,
     depth: int | None = None,
     learning_rate: float | None = None,
@@ -170,5 +168,22 @@ def dqn(
     apply: Apply | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Agent:
-    """DQN (Mnih et al. 2015), on the network of `lsvi_neural` with a linear layer after it."""
+    """DQN (Mnih et al. 2015), on the network of `lsvi_neural` with a linear layer after it.
+
+        Q(s, a) ← c + γ min Q⁻(s′, ·)
+
+    Q⁻ is an older copy of the network. Each update is on the Huber loss of 64 stored steps, drawn
+    uniformly. It is the plain form: one-step targets, one Q, and random actions to explore. The
+    unit of cost does not change its choices. It has no regret bound.
+
+    Args:
+        discount: γ. Below 1, it aims at another problem than the SSP, but learns more steadily.
+        epsilon: The least chance of a random action.
+        exploration_steps: The first 128 steps are random. The chance then falls from 1 to
+            `epsilon`, at a rate that would reach 0 in this many steps.
+        train_every: Steps between two updates.
+        target_every: Steps between two copies to Q⁻.
+        learning_rate: Of the default optimizer, AdamW; 0.001 at first.
+        width, depth, buffer_size, scale_inputs, init, apply, optimizer: As for `lsvi_neural`.
+    """
     return Dqn.from_settings(locals() | {"network": Network.of(locals(), _LEARNING_RATE)})

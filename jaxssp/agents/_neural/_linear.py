@@ -45,6 +45,12 @@ class Values:
     kept: Array  # 1 − β x: the share of Q that the bonus leaves.
     masks: Array
 
+    @classmethod
+    def of(cls, widened: Array, widths: Array, masks: Array, beta: Scalar) -> Self:
+        """A negative `beta` is a penalty. The best known action is spared it, or Q could diverge."""
+        spared = jnp.where(beta < 0, least(widths, masks)[..., None], 0)
+        return cls(widened, 1 - beta * (widths - spared), masks)
+
     @property
     def gaps(self) -> Array:
         """The widened gap of each action to the best available one."""
@@ -79,7 +85,7 @@ class Linear:
         return jnp.sqrt((whitened.reshape(*phi.shape[:-1], *self.weights.shape) ** 2).sum(axis=-1))
 
     def values(self, phi: Array, masks: Array, beta: Scalar) -> Values:
-        return Values(matmul(phi, self.weights.T), 1 - beta * self.widths(phi), masks)
+        return Values.of(matmul(phi, self.weights.T), self.widths(phi), masks, beta)
 
     def after_step(self, phi: Array, action: Array, error: Array, valid: Array) -> "Linear":
         """Take φ into the action's Λ, and raise its Q by a share of `error` if that is positive.
@@ -160,7 +166,7 @@ def refitted(
         return matmul(matmul(root, vector), root)
 
     def backup(weights: Array, _: None) -> tuple[Array, None]:
-        values = Values(matmul(phi, weights.T), 1 - beta * widths, rows.masks)
+        values = Values.of(matmul(phi, weights.T), widths, rows.masks, beta)
         errors = targets(values, rows, step_cost) - taken(values.widened[:-1], actions)
         sums = matmul((by_action * errors.reshape(-1, 1)).T, flat)
         # Most of an error is common to all actions, and all the steps measure that part.

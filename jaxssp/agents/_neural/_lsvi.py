@@ -36,7 +36,7 @@ from jaxssp.envs._spaces import Space, State
 
 PERIOD = LATEST * BLOCK  # Steps between two plans.
 BETA = 0.15
-CAUTION = 0.0
+_CAUTION = 32.0  # −β, while others have chosen over a third of the actions.
 _LEARNING_RATE = 3e-3
 _BATCH = 64
 _BACKUPS = 3
@@ -94,16 +94,20 @@ class LsviNeural(Agent):
             finite=jnp.bool_(True),
         )
 
+    def _beta(self, memory: _Memory) -> Array:
+        """[] The factor of the bonus. A log would never test a hope, so there it is a penalty."""
+        return jnp.where(memory.payments.is_from_log, -_CAUTION, BETA * self.bonus_scale)
+
     def _phi(self, trunk: Trunk, inputs: Array) -> Array:
         return features_of(trunk(self.network.apply, inputs))
 
     def _values(self, space: Space, memory: _Memory, state: State) -> tuple[Array, Values]:
         phi = self._phi(memory.trunk, input_of(space, state))
-        return phi, memory.linear.values(phi, space.action_mask(state), BETA * self.bonus_scale)
+        return phi, memory.linear.values(phi, space.action_mask(state), self._beta(memory))
 
     def plan(self, space: Space, memory: _Memory, key: Array, state: State) -> _Memory:
         drawing, sampling, shuffling, escaping = jax.random.split(key, 4)
-        history, payments, beta = memory.history, memory.payments, BETA * self.bonus_scale
+        history, payments, beta = memory.history, memory.payments, self._beta(memory)
         blocks, counts = sampled(history, memory.priorities, sampling)
         rows = history.stretches(blocks * BLOCK, BLOCK)
         rows = dataclasses.replace(rows, costs=rows.costs + payments.surcharge)
@@ -179,19 +183,23 @@ class LsviNeural(Agent):
         return jnp.where(values.masks, values.q_values, jnp.inf)
 
     def act(self, space: Space, memory: _Memory, key: Array, state: State) -> Array:
-        payments, mask = memory.payments, space.action_mask(state)
+        return self._choice(memory, self._values(space, memory, state)[1])
+
+    def _choice(self, memory: _Memory, values: Values) -> Array:
+        payments, mask = memory.payments, values.masks
         # An episode is overdue after some √k plans, so random actions die out on any problem.
         lateness = payments.episode_steps / (PERIOD * jnp.sqrt(payments.episodes.astype(float) + 1))
         chance = _MOST_ESCAPES * jnp.minimum(lateness, 1) ** 2
         whether, which = memory.escapes[payments.steps % PERIOD]
         is_random = (whether < chance) | (payments.steps < PERIOD)
-        greedy = least_index(self.q_values(space, memory, state), mask)
+        greedy = least_index(values.q_values, mask)
         return jnp.where(is_random, uniform_action(which, mask), greedy)
 
     def observe(self, space: Space, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         phi, here = self._values(space, memory, step.state)
         onward = jnp.where(step.at_goal, 0, self._values(space, memory, step.next_state)[1].value)
-        payments = memory.payments.add(step)
+        is_foreign = step.action != self._choice(memory, here)
+        payments = memory.payments.add(step).noting(is_foreign & step.valid)
         target = step.cost + payments.surcharge + onward + GAP_SHARE * here.gaps[step.action]
         phi, error = once((phi, target - here.widened[step.action]))
         after = dataclasses.replace(
@@ -209,7 +217,7 @@ class LsviNeural(Agent):
 
     def frozen_rule(self, space: Space, memory: _Memory, bonus: bool) -> NetworkRule:
         memory = self.planned(space, memory)
-        beta = jnp.asarray(BETA * self.bonus_scale if bonus else -CAUTION, float)
+        beta = self._beta(memory)
         inputs, linear = jnp.zeros((0, input_size(space))), memory.linear
         return NetworkRule(
             memory.trunk, self.network.apply, inputs, linear.weights, linear.whiten, beta

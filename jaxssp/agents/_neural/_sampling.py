@@ -23,7 +23,7 @@ def sampled(history: History, priorities: Array, key: Array) -> tuple[Array, Arr
     chances = jnp.where((ages >= LATEST) & (ages < used), priorities, 0)
     sums = jnp.cumsum(chances)
     points = (jnp.arange(draws) + jax.random.uniform(key, (draws,), jnp.float32)) / draws * sums[-1]
-    older = jnp.minimum(jnp.searchsorted(sums, points, "right", method="compare_all"), size - 1)
+    older = jnp.minimum(jnp.searchsorted(sums, points, "right"), size - 1)
     counts = jnp.where(chances[older] > 0, sums[-1] / (draws * or_one(chances[older])), 0)
     latest = jnp.arange(LATEST)
     return jnp.append((newest - latest) % size, older), jnp.append(latest < used, counts)

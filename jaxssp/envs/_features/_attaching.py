@@ -111,8 +111,8 @@ def make_space(
         num_actions: A.
         num_states: S, if the states are the numbers from 0.
         features: With S, as for `with_features`; one-hot by default. Otherwise a JAX function from
-            a state to [A, d] or [k]. By default the state is itself that array, so that features
-            can be computed in plain Python.
+            a state to [A, d] or [k], or "raw". By default the state is itself that array, so that
+            features can be computed in plain Python.
         state: Without S, any one state, to show their shape.
         action_mask: With S, [S, A] booleans. Otherwise a JAX function from a state to [A].
         max_successors: With S, the most next states of any pair, which saves memory.
@@ -123,6 +123,8 @@ def make_space(
     if num_states is None:
         state = _example(copied(state))
         examples = Partial(repeated, state)
+        if isinstance(features, str):
+            features = named_features(features, None, {})
         return function_space(
             jnp.asarray if features is None else features, state, actions, action_mask, examples
         )
