@@ -63,6 +63,7 @@ CONVENIENCES = {
     "_pages": None,
     "_promotion": None,
     "_status": {"Status"},
+    "_stored": {"Stored", "by_path", "restored"},
     "_tree": {"Scalar", "pytree", "pytree_around_users_code", "stack", "static", "take"},
 }
 

@@ -52,6 +52,6 @@ def load_policy(path: str | os.PathLike[str], agent: Agent | None = None) -> Fro
         return policy
     if not isinstance(agent, Agent):
         raise ValueError(
-            f"{path} holds the arrays of {policy.name}, and not your code: pass that agent as agent="
+            f"{path} holds {policy.name} without your code: pass that agent as agent="
         )
     return dataclasses.replace(policy, rule=policy.rule.with_agent(agent))

@@ -151,4 +151,5 @@ def _episodes_ended(
             keep_state=True,
             progress=False,
         )
+    assert result.state is not None
     return np.asarray(result.state.episodes)

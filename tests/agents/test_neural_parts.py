@@ -153,6 +153,13 @@ def test_a_refit_is_damped_least_squares_on_lambda_returns(x64, beta):
     np.testing.assert_allclose(np.ravel(widths) ** 2, expected, rtol=1e-8)
 
 
+@pytest.mark.parametrize("size", [31, 65])
+def test_a_matrix_is_factored_rightly_in_parts(x64, size):
+    rows = np.random.default_rng(3).normal(size=(100, size))
+    expected = np.linalg.inv(np.linalg.cholesky(rows.T @ rows))
+    np.testing.assert_allclose(jax.jit(_linear._inverse_root)(rows.T @ rows), expected, atol=1e-12)
+
+
 def test_a_step_joins_lambda_and_only_ever_raises_its_own_q(x64):
     rng = np.random.default_rng(2)
     linear, gram = _linear.Linear.empty(ACTIONS, DIM), np.eye(DIM)

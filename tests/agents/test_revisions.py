@@ -19,6 +19,7 @@ PROBLEMS = {
     "continuous": lambda: envs.navigation(2),
     "tiles": lambda: envs.puddle_world(side=3, tilings=2),
     "radial": lambda: envs.puddle_world("radial", 5),
+    "raw": lambda: envs.with_features(envs.gridworld(), "raw"),
     "few bumps": lambda: envs.puddle_world("radial", 3),
 }
 
@@ -45,6 +46,8 @@ PINS = {
     ("lsvi-weighted", 2, "table"): [20, 73.4381468, 0.860835082],
     ("lsvi-weighted", 2, "long"): [68, 6221.78781, 1.4838083],
     ("levis", 1, "mixture"): [13, 164.987005, 1.43144147],
+    ("lsvi-neural", 1, "raw"): [9, 1233.0, 15.7571537],
+    ("dqn", 1, "raw"): [870, 2230.0, 17.3112569],
     ("sarsa", 1, "table"): [1, 65.7028938, 0.882365655],
     ("sarsa", 1, "one-hot"): [1, 56.4920689, 1.49280661],
     ("q-learning", 1, "table"): [1, 66.2579748, 0.911738107],

@@ -66,11 +66,11 @@ class Dqn(Agent):
     name: str = static(default="dqn")
 
     skips_padding: ClassVar[bool] = True
-    max_cpu_lanes: ClassVar[int] = 1
+    max_cpu_lanes: ClassVar[int] = 4
 
     def work_size(self, space: Space) -> int:
         size = input_size(space)
-        return (2 * _BATCH + size) * (size + self.network.output_size(size))
+        return 2 * _BATCH * (size + self.network.output_size(size))
 
     def init(self, space: Space) -> _Memory:
         size = input_size(space)

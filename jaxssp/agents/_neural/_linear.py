@@ -19,9 +19,14 @@ _RAISE_SHARE = 0.6
 _FAMILIAR = 0.005  # The x² below which a step raises its Q less and less.
 
 
+def _sum(terms: Array) -> Array:
+    """The sum over the last axis. On a CPU, XLA's own is several times slower after a product."""
+    return matmul(terms, jnp.ones(terms.shape[-1]))
+
+
 def features_of(layer: Array) -> Array:
     """[..., d + 1] φ: the last layer at a norm of 1, and a constant."""
-    layer = layer * lax.rsqrt((layer**2).sum(axis=-1, keepdims=True) + 1e-12)
+    layer = layer * lax.rsqrt(_sum(layer**2)[..., None] + 1e-12)
     return jnp.concatenate([layer, jnp.ones_like(layer[..., :1])], axis=-1)
 
 
@@ -47,7 +52,7 @@ class Values:
 
     @classmethod
     def of(cls, widened: Array, widths: Array, masks: Array, beta: Scalar) -> Self:
-        """A negative `beta` is a penalty. The best known action is spared it, or Q could diverge."""
+        """A negative `beta` is a penalty. It spares the best known action, or Q could diverge."""
         spared = jnp.where(beta < 0, least(widths, masks)[..., None], 0)
         return cls(widened, 1 - beta * (widths - spared), masks)
 
@@ -82,7 +87,7 @@ class Linear:
     def widths(self, phi: Array) -> Array:
         """[..., A] x = ‖φ‖_{Λ⁻¹}"""
         whitened = matmul(phi, self.whiten.reshape(-1, phi.shape[-1]).T)
-        return jnp.sqrt((whitened.reshape(*phi.shape[:-1], *self.weights.shape) ** 2).sum(axis=-1))
+        return jnp.sqrt(_sum(whitened.reshape(*phi.shape[:-1], *self.weights.shape) ** 2))
 
     def values(self, phi: Array, masks: Array, beta: Scalar) -> Values:
         return Values.of(matmul(phi, self.weights.T), self.widths(phi), masks, beta)
@@ -128,6 +133,23 @@ def targets(values: Values, rows: Rows, step_cost: Array) -> Array:
     return returns + GAP_SHARE * taken(values.gaps, rows.actions)[:-1]
 
 
+def _inverse_root(matrix: Array) -> Array:
+    """L⁻¹, where LLᵀ is `matrix`.
+
+    From 32 rows on, OpenBLAS starts threads that then spin through the rest of a plan, and double
+    a sweep's time. So a matrix of middling size is factored in parts.
+    """
+    if not 32 <= len(matrix) <= 256:
+        return cholesky_and_inverse(matrix)[1]
+    cut = min(len(matrix) // 2, 31)
+    first = _inverse_root(matrix[:cut, :cut])
+    below = matmul(matrix[cut:, :cut], first.T)
+    second = _inverse_root(matrix[cut:, cut:] - matmul(below, below.T))
+    return jnp.block(
+        [[first, jnp.zeros_like(below.T)], [-matmul(second, matmul(below, first)), second]]
+    )
+
+
 def refitted(
     weights: Array,
     phi: Array,
@@ -158,7 +180,7 @@ def refitted(
     ridges = _RIDGE[0] + _RIDGE[1] * total, *(share * (total + 1) for share in _DAMPING)
     kinds = zip((grams, grams, grams.sum(axis=0, keepdims=True)), ridges, strict=True)
     matrices = jnp.concatenate([gram + ridge * jnp.eye(dim) for gram, ridge in kinds])
-    roots = jax.vmap(cholesky_and_inverse)(matrices)[1]
+    roots = jax.vmap(_inverse_root)(matrices)
     whiten, own, (shared,) = jnp.split(roots, [num_actions, 2 * num_actions])
     widths = Linear(weights, whiten).widths(phi)
 

@@ -71,12 +71,12 @@ class LsviNeural(Agent):
     name: str = static(default="lsvi-neural")
 
     skips_padding: ClassVar[bool] = True
-    max_cpu_lanes: ClassVar[int] = 1
+    max_cpu_lanes: ClassVar[int] = 4
 
     def work_size(self, space: Space) -> int:
         size = input_size(space)
         per_row = size + space.num_actions * self.network.output_size(size)
-        return BLOCKS * BLOCK * per_row
+        return BLOCKS * BLOCK * per_row // 4  # Most of its time goes to batches far smaller.
 
     def init(self, space: Space) -> _Memory:
         size, history = input_size(space), History.empty(space, self.buffer_size)

@@ -12,7 +12,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxssp._core._arguments import integer, positive
-from jaxssp._core._tree import pytree, pytree_around_users_code
+from jaxssp._core._tree import Scalar, pytree, pytree_around_users_code
 from jaxssp.agents._neural._inputs import Scaling, Spread
 from jaxssp.agents._settings import Configured, optional, setting
 from jaxssp.agents.blocks import matmul
@@ -30,6 +30,12 @@ _SLOWING_AFTER = 10_000  # Updates. The default step size then falls as 1 / √u
 _WEIGHT_DECAY = 0.05
 
 
+def _boolean(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return value
+
+
 @pytree_around_users_code
 class Trunk:
     """A network up to its last hidden layer, at one moment of its training."""
@@ -38,7 +44,7 @@ class Trunk:
     scaling: Scaling | None  # None if inputs are not scaled.
 
     def __call__(self, apply: Partial | None, inputs: Array) -> Array:
-        """[..., d] The last layer for `inputs` [..., k]. `apply` is None for the default network."""
+        """[..., d] The last layer for `inputs` [..., k]. `apply` is a user's, or None."""
         inputs = inputs if self.scaling is None else self.scaling(inputs)
         if apply is None:
             for weights, biases in self.parameters:
@@ -51,14 +57,14 @@ class Trunk:
 
 @pytree
 class Network(Configured):
-    """The settings of a network and of its optimizer. What a user's own replace is None."""
+    """The settings of a network and of its optimizer. Those that do not apply are None or empty."""
 
     width: int | None = setting(optional(functools.partial(integer, high=MAX_WIDTH)), static=True)
     depth: int | None = setting(optional(functools.partial(integer, high=16)), static=True)
-    learning_rate: float | None = setting(optional(positive))
-    scale_inputs: bool = setting(static=True)
-    functions: tuple[Partial, Partial] | tuple[()] = setting()  # A user's init and apply.
-    own_optimizer: tuple[Partial, Partial] | tuple[()] = setting()  # Its init and update.
+    learning_rate: Scalar | None = setting(optional(positive))
+    scale_inputs: bool = setting(_boolean, static=True)
+    functions: tuple[Partial, ...] = setting()  # A user's init and apply.
+    own_optimizer: tuple[Partial, ...] = setting()  # Its init and update.
 
     @classmethod
     def of(cls, options: dict[str, Any], default_rate: float) -> Self:
@@ -73,8 +79,6 @@ class Network(Configured):
             raise TypeError(
                 f"optimizer must be one of optax's, such as optax.adam(1e-3), not {optimizer!r}"
             )
-        if options["scale_inputs"] not in (None, True, False):
-            raise TypeError(f"scale_inputs must be True or False, not {options['scale_inputs']!r}")
         defaults: dict[str, Any] = {"scale_inputs": not is_own}
         defaults |= {} if is_own else {"width": _WIDTH, "depth": _DEPTH}
         defaults |= {"learning_rate": default_rate} if optimizer is None else {}
@@ -100,7 +104,7 @@ class Network(Configured):
             return optax.GradientTransformation(*self.own_optimizer)
 
         def rate(updates: Array) -> Array:
-            return self.learning_rate * jax.lax.rsqrt(1 + updates.astype(float) / _SLOWING_AFTER)
+            return jax.lax.rsqrt(1 + updates.astype(float) / _SLOWING_AFTER) * self.learning_rate
 
         return optax.adamw(rate, weight_decay=_WEIGHT_DECAY)
 

@@ -40,6 +40,8 @@ class NetworkRule(Rule):
         return jnp.where(mask, q_values, jnp.inf)
 
     def misfit(self, space: Space) -> str | None:
+        if self.needs_agent:
+            return "a network of your own: pass its agent to load_policy"
         shape = jnp.shape(self.weights)[:-1] + jnp.shape(self.inputs)[1:]
         if shape == (space.num_actions, input_size(space)):
             return None

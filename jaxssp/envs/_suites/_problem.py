@@ -135,7 +135,8 @@ def problem(
         price = Partial(_constant, jnp.asarray(real("cost", cost), float))
     canvas = simulator.canvas
     if isinstance(features, str):
-        features = named_features(features, canvas and (canvas.low, canvas.high), {})
+        box = None if canvas is None else (canvas.low, canvas.high)
+        features = named_features(features, box, {})
     if on_failure is not None:
         choice("on_failure", on_failure, ("restart", "end"))
     return SuiteEnv(
