@@ -51,7 +51,5 @@ def load_policy(path: str | os.PathLike[str], agent: Agent | None = None) -> Fro
     if not policy.rule.needs_agent:
         return policy
     if not isinstance(agent, Agent):
-        raise ValueError(
-            f"{path} holds {policy.name} without your code: pass that agent as agent="
-        )
+        raise ValueError(f"{path} holds {policy.name} without your code: pass that agent as agent=")
     return dataclasses.replace(policy, rule=policy.rule.with_agent(agent))

@@ -239,7 +239,11 @@ def other_setting(rng, agent, option):
         field = part.__dataclass_fields__.get(option)
         if field and isinstance(value, str):
             return next(word for word in field.type.__args__ if word != value)
-    if option in ("trace_decay", "discount_factor", "max_counts"):  # They are near their limits.
+    if isinstance(value, bool):
+        return not value
+    if option == "buffer_size" and value is None:
+        return 512
+    if option in ("trace_decay", "discount", "discount_factor", "max_counts"):  # Near their limits.
         return type(value)(value / rng.uniform(1.01, 1.2))
     return nudged(rng, value or (3 if option == "slots" else 2.0 if "factor" in option else 0.5))
 
