@@ -88,11 +88,8 @@ class Dqn(Agent):
         return matmul(layer, network.head[:, :-1].T) + network.head[:, -1]
 
     def plan(self, space: Space, memory: _Memory, key: Array, state: State) -> _Memory:
-        history, steps, (drawing, sampling) = (
-            memory.history,
-            memory.payments.steps,
-            jax.random.split(key),
-        )
+        history, steps = memory.history, memory.payments.steps
+        drawing, sampling = jax.random.split(key)
         starts = jax.random.randint(sampling, (_BATCH,), 0, history.filled, jnp.int32)
         rows = history.stretches(starts, 1)
         onward = least(self._outputs(memory.target, rows.inputs[1]), rows.masks[1])

@@ -61,7 +61,7 @@ class Network(Configured):
 
     width: int | None = setting(optional(functools.partial(integer, high=MAX_WIDTH)), static=True)
     depth: int | None = setting(optional(functools.partial(integer, high=16)), static=True)
-    learning_rate: Scalar | None = setting(optional(positive))
+    learning_rate: Scalar = setting(optional(positive))
     scale_inputs: bool = setting(_boolean, static=True)
     functions: tuple[Partial, ...] = setting()  # A user's init and apply.
     own_optimizer: tuple[Partial, ...] = setting()  # Its init and update.
@@ -137,12 +137,12 @@ class Network(Configured):
             return self.width
         apply = self.apply
         found = jax.eval_shape(lambda: apply(self.drawn(jax.random.key(0), size), jnp.zeros(size)))
-        if len(shape := getattr(found, "shape", ())) != 1 or not 0 < shape[0] <= MAX_WIDTH:
+        if getattr(found, "ndim", None) != 1 or not 0 < found.size <= MAX_WIDTH:
             raise ValueError(
-                f"apply(parameters, x) must give the last hidden layer for one input, as a vector "
+                "apply(parameters, x) must give the last hidden layer for one input, as a vector "
                 f"of up to {MAX_WIDTH:,} numbers, not {jax.tree.map(jnp.shape, found)}"
             )
-        return shape[0]
+        return found.size
 
     def updated(self, loss: Callable[[Any], Array], parameters: Any, state: Any) -> tuple[Any, Any]:
         """The parameters and the optimizer's state after one step on `loss`."""
