@@ -262,3 +262,10 @@ def test_steps_are_gymnaxs_own_before_and_after_the_limit(name):
         if ended:
             break
     assert inner.time > 3
+
+
+@pytest.mark.slow
+def test_a_result_of_release_0_3_still_knows_its_problem():
+    env = envs.from_gymnax(*gymnax.make("MountainCar-v0"))
+    result = jaxssp.sweep(env, jaxssp.agents.uniform(), 1, 1, max_steps=10**6, keep_state=True)
+    assert result.settings["hash_problem_data"].startswith("dbd22627d8174d2d")

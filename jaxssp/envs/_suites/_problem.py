@@ -64,7 +64,7 @@ class SuiteEnv(Env):
     _step: Partial  # key, state, action -> the next state, the reward, whether it succeeded.
     _cost: Partial  # Of a reward.
     _is_goal: Partial | None  # The caller's, of an observation and a reward.
-    _failure_cost: Array  # []
+    _failure_cost: Array | None  # [] None if every end is the goal.
     _restarts: bool = static()  # After a failure.
     _summary: str = static()
     _canvas: Canvas | None = static()
@@ -105,7 +105,8 @@ class SuiteEnv(Env):
         if self._is_goal is not None:
             at_goal = jnp.asarray(self._is_goal(moved["observation"], reward), bool)
         failed = moved["ended"] & ~at_goal
-        cost += jnp.where(failed, self._failure_cost, 0)
+        if self._failure_cost is not None:
+            cost += jnp.where(failed, self._failure_cost, 0)
         moved = moved | {"ended": at_goal | failed}
         if self._restarts:
             moved = self._reset_if(failed, restart_key, moved)
@@ -137,15 +138,17 @@ def problem(
     if isinstance(features, str):
         box = None if canvas is None else (canvas.low, canvas.high)
         features = named_features(features, box, {})
+    penalty = None
     if on_failure is not None:
         choice("on_failure", on_failure, ("restart", "end"))
+        penalty = jnp.asarray(real("failure_cost", failure_cost), float)
     return SuiteEnv(
         space=_space_of(features, reset, step, simulator.num_actions, simulator.action_mask),
         _reset=reset,
         _step=step,
         _cost=price,
         _is_goal=None if goal is None else _checked_goal(goal, moved["observation"], reward),
-        _failure_cost=jnp.asarray(real("failure_cost", failure_cost), float),
+        _failure_cost=penalty,
         _restarts=on_failure == "restart",
         _summary=_in_words(simulator, goal, on_failure),
         _canvas=canvas,
