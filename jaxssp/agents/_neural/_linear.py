@@ -20,7 +20,7 @@ _FAMILIAR = 0.005  # The x² below which a step raises its Q less and less.
 
 
 def _sum(terms: Array) -> Array:
-    """The sum over the last axis. On a CPU, XLA's own is several times slower after a product."""
+    """The sum over the last axis, as a product, which XLA does not fuse with the one before."""
     return matmul(terms, jnp.ones(terms.shape[-1]))
 
 

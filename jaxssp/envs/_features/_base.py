@@ -11,12 +11,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxssp._core._arguments import integer, is_typed_key
+from jaxssp._core._arguments import integer
 from jaxssp._core._identity import built_in, has_own_code
 from jaxssp._core._programs import as_partial
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tracing import trace
 from jaxssp._core._tree import pytree, static
+from jaxssp.envs._features._boxes import without_keys
 
 MAX_SIZE = 2**20
 
@@ -131,7 +132,7 @@ def _spread_out(features: Features, state: Any) -> Array:
 @built_in
 def as_one_vector(tree: Any) -> Array:
     """[k] All the numbers of a pytree, in the order of its leaves. Typed keys are left out."""
-    leaves = [leaf for leaf in jax.tree.leaves(tree) if not is_typed_key(leaf)]
+    leaves = jax.tree.leaves(without_keys(tree))
     return jnp.concatenate([jnp.ravel(jnp.asarray(leaf, float)) for leaf in leaves])
 
 

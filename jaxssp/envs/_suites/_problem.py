@@ -90,7 +90,7 @@ class SuiteEnv(Env):
         return self._reset(key)
 
     def _reset_if(self, needed: Array, key: Array, state: State) -> State:
-        # Laying out a maze can take as long as a hundred steps.
+        # A suite's reset may lay out a whole maze, so it runs only if some seed needs it.
         return replace_in_any_lane(needed, lambda: self.reset(key), state)
 
     def step(self, key: Array, state: State, action: Array) -> tuple[State, Array, Array]:
