@@ -1,7 +1,7 @@
 """A finite problem in float64, on the host: its graph and its linear systems."""
 
 import functools
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +10,34 @@ from scipy.sparse import csgraph
 from jaxssp._core._tree import pytree
 from jaxssp._exact._chains import Chain, require_quick, steps_to
 from jaxssp._exact._names import Names
+
+_LEAST_ENDS = 256
+
+
+@pytree
+class Ends:
+    """The outcomes that lead to a problem's goals or leave them, as its input gave them.
+
+    The model has no use for them. `with_goals` makes those goals ordinary states again.
+    """
+
+    goals: np.ndarray  # [g] Their states. A gridworld's have none, and count on from S.
+    pairs: np.ndarray  # [n]
+    targets: np.ndarray  # [n] −1 for an end that is no state.
+    chances: np.ndarray  # [n]
+    costs: np.ndarray  # [n]
+
+    @classmethod
+    def of(cls, rows: sparse.coo_array, paid: np.ndarray, is_goal: np.ndarray) -> Self:
+        """From the input's rows [S·A, S or S + 1], and the cost of each of their entries."""
+        states = len(is_goal)
+        ends = is_goal[rows.row // (rows.shape[0] // states)] | np.append(is_goal, True)[rows.col]
+        columns = rows.row, np.where(rows.col < states, rows.col, -1), rows.data, paid
+        # With a few sizes only, problems of one shape nearly always share a program.
+        count = int(ends.sum())
+        padding = 0, max(1 << count.bit_length(), _LEAST_ENDS) - count
+        typed = zip(columns, (np.int32, np.int32, np.float64, np.float64), strict=True)
+        return cls(np.flatnonzero(is_goal), *(np.pad(x[ends].astype(t), padding) for x, t in typed))
 
 
 @pytree
@@ -33,6 +61,7 @@ class Model:
     named_goals: np.ndarray | None = None  # [S] bool, if an episode can start in one.
     names: Names | None = None
     bases: np.ndarray | None = None  # [d, S, A, S + 1], if it is a linear mixture of them.
+    ends: Ends | None = None  # If its input named states or cells as goals.
 
     @property
     def num_states(self) -> int:

@@ -1,6 +1,7 @@
 """The exact optimum of a finite problem: a search, a proof, and more search if the proof fails."""
 
 import contextlib
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -57,19 +58,25 @@ def _gaps(q_values: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.maximum(q_values - np.where(np.isfinite(values), values, 0.0)[..., None], 0.0)
 
 
+def optimum(model: Model, safe: np.ndarray, sure: np.ndarray) -> tuple[Any, ...]:
+    """The optimal policy, V*, the hitting times and a proved error, from `safe_actions`."""
+    proper = sure >= 0
+    sure = np.where(proper, sure, model.mask.argmax(1))
+    return _proved(model, safe, *search(model, safe, sure, proper))
+
+
 def solve_model(model: Model) -> Solution:
     """Solve `model`, and prove the answer.
 
     Raises ValueError if an episode can start where it may never end, or if there is no proof.
     """
-    safe, policy = safe_actions(model)
-    proper = policy >= 0
+    safe, sure = safe_actions(model)
+    proper = sure >= 0
     stuck = np.flatnonzero((model.initial > 0) & ~proper)
     if stuck.size:
         where = place(model.names, stuck[0])
         raise ValueError(f"the goal cannot be reached with probability 1 from the start {where}")
-    sure = np.where(proper, policy, model.mask.argmax(1))
-    policy, values, times, error = _proved(model, safe, *search(model, safe, sure, proper))
+    policy, values, times, error = optimum(model, safe, sure)
 
     reachable = model.reachable()
     counted = reachable & proper

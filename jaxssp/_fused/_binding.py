@@ -11,6 +11,7 @@ from jaxssp._fused._kernel import Kernel, KernelAgent
 from jaxssp._fused._runs import LeastSquaresRuns, LsviUcbRuns, WholeRuns
 from jaxssp._fused._stepped_agents import HorizonFreeSteps, ReplaySteps, TableSteps
 from jaxssp._rollout._loop import Job
+from jaxssp.envs._goals._finite import GoalReference
 
 AGENTS: list[KernelAgent] = [
     LsviUcbRuns(),
@@ -25,12 +26,14 @@ _BUILDING = threading.Lock()
 
 
 def entry_for(job: Job) -> KernelAgent | None:
-    return next((entry for entry in AGENTS if entry.serves(job.agent, job.env.space)), None)
+    return next((entry for entry in AGENTS if entry.serves(job.learner, job.env.space)), None)
 
 
 def obstacle(job: Job, device: Any) -> str | None:
     """Why the kernel cannot run `job`, or None if it can."""
     entry, name = entry_for(job), job.agent.settings()["name"]
+    if job.learner is not job.agent or isinstance(job.reference, GoalReference):
+        return "it neither shares steps among goals, nor knows an optimum for each"
     if entry is None:
         known = ", ".join(sorted({entry.name for entry in AGENTS}))
         return f"it runs {known} and their variants, not {name}"

@@ -14,6 +14,7 @@ from jaxssp._rollout._record import Record
 from jaxssp._rollout._result import Result
 from jaxssp._rollout._run import init, run
 from jaxssp.agents import Agent, uniform
+from jaxssp.agents._base import learner_in
 from jaxssp.envs import Env
 
 
@@ -67,7 +68,7 @@ def check_agent(agent: Agent, env: Env, *, steps: int = 500) -> None:
     _require_pytree(agent, Agent)
     env, agent = in_default_float((env, agent))
     space, start = env.space, init(env, agent, key)
-    memory, state = start.agent_state, start.env_state
+    agent, memory, state = learner_in(space, agent), start.agent_state, start.env_state
     _require_alike(
         "plan's memory", jax.eval_shape(agent.plan, space, memory, key, state), "init's", memory
     )

@@ -25,7 +25,7 @@ from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status, first_failure
 from jaxssp._core._tracing import keyed_by_code, tracing_as
 from jaxssp._core._tree import in_default_float, pytree, select
-from jaxssp.agents._base import Agent, Memory, Transition
+from jaxssp.agents._base import Agent, Memory, Transition, learner_in
 from jaxssp.envs._base import Env, Reference
 from jaxssp.envs._finite import FiniteEnv
 from jaxssp.envs._spaces import Space, State
@@ -70,6 +70,11 @@ class Job:
     probe: Partial | None = None  # This loop never calls it: see `_probing`.
     lane_agents: Agent | None = None  # In a tile, a stack to use in place of `agent`.
     code: Hashable | None = None  # The key of users' own classes and probe: see `_own_code`.
+
+    @property
+    def learner(self) -> Agent:
+        """The agent whose methods a run calls: see `learner_in`."""
+        return learner_in(self.env.space, self.agent)
 
 
 @pytree
@@ -129,7 +134,8 @@ def stream_key(streams: Array, stream: Stream, count: Array) -> Array:
 
 def first_memory(agent: Agent, space: Space) -> Memory:
     """`agent.init(space)`, as arrays of the dtypes that the memory keeps through a run."""
-    memory = jax.tree.map(lambda x: jnp.asarray(x, jax.typeof(x).dtype), agent.init(space))
+    memory = learner_in(space, agent).init(space)
+    memory = jax.tree.map(lambda x: jnp.asarray(x, jax.typeof(x).dtype), memory)
     return jax.tree.map(as_run_key, memory)
 
 
@@ -152,7 +158,7 @@ def reopen(agent: Agent, state: RunState) -> RunState:
 
 def begin(job: Job, state: RunState, trajectory_steps: int) -> Progress:
     """The `Progress` of a run that starts at `state`, with nothing recorded yet."""
-    state = reopen(job.agent, state)
+    state = reopen(job.learner, state)
     trajectory = None
     if trajectory_steps:
         here, no = state.env_state, jnp.bool_(False)
@@ -236,13 +242,13 @@ def advance(
 
 def _plan(job: Job, streams: Array, state: RunState, active: Array) -> RunState:
     key = stream_key(streams, Stream.PLAN, state.plans)
-    memory = job.agent.plan(job.env.space, state.agent_state, key, state.env_state)
+    memory = job.learner.plan(job.env.space, state.agent_state, key, state.env_state)
     planned = dataclasses.replace(
         state,
         agent_state=memory,
         wants_plan=jnp.bool_(False),
         plans=state.plans + 1,
-        status=first_failure(job.agent.status(memory)),
+        status=first_failure(job.learner.status(memory)),
     )
     return select(active, planned, state)
 
@@ -253,7 +259,7 @@ def written(table: Array, row: Array, index: Array, condition: Array) -> Array:
 
 
 def _step(job: Job, streams: Array, progress: Progress, active: Array) -> Progress:
-    env, agent, state = job.env, job.agent, progress.state
+    env, agent, state = job.env, job.learner, progress.state
     here = state.env_state
     key = functools.partial(stream_key, streams)
 
@@ -265,10 +271,10 @@ def _step(job: Job, streams: Array, progress: Progress, active: Array) -> Progre
     # A finite problem only looks numbers up, so nothing of it can round in two ways.
     there, cost, at_goal = outcome if isinstance(env, FiniteEnv) else once(outcome)
     cost = jnp.asarray(cost, float)
-    gap = best = jnp.zeros(())
+    gap = due = jnp.zeros(())
     if job.reference is not None:
         gap = job.reference.gap(env.space, here, action)
-        best = job.reference.initial_value
+        due = job.reference._due(env.space, here, there, at_goal)
 
     exists = (action >= 0) & (action < env.num_actions) & env.action_mask(here)[action]
     failure = first_failure(
@@ -286,7 +292,7 @@ def _step(job: Job, streams: Array, progress: Progress, active: Array) -> Progre
         memory = select(valid, memory, state.agent_state)
 
     # Regret has its own sum: cost less K·V* would cancel to a few digits in float32.
-    terms = jnp.stack([cost, cost - jnp.where(at_goal, best, 0), gap])
+    terms = jnp.stack([cost, cost - due, gap])
     totals = state.totals.add(terms, valid)
     after = RunState(
         env_state=select(valid, upcoming, here),
@@ -299,7 +305,7 @@ def _step(job: Job, streams: Array, progress: Progress, active: Array) -> Progre
         status=jnp.where(active, first_failure(failure, agent.status(memory)), state.status),
     )
 
-    due = ended & (episodes - progress.first_episode == job.points[progress.recorded])
+    is_point = ended & (episodes - progress.first_episode == job.points[progress.recorded])
     trajectory = progress.trajectory
     if trajectory is not None:
         index = state.steps - progress.first_step
@@ -307,8 +313,8 @@ def _step(job: Job, streams: Array, progress: Progress, active: Array) -> Progre
     return dataclasses.replace(
         progress,
         state=after,
-        recorded=progress.recorded + jnp.int32(due),
-        curves=written(progress.curves, totals.value, progress.recorded, due),
-        step_counts=written(progress.step_counts, after.steps, progress.recorded, due),
+        recorded=progress.recorded + jnp.int32(is_point),
+        curves=written(progress.curves, totals.value, progress.recorded, is_point),
+        step_counts=written(progress.step_counts, after.steps, progress.recorded, is_point),
         trajectory=trajectory,
     )

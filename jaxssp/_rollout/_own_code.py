@@ -28,7 +28,7 @@ def trace_of(job: Job) -> Trace:
 def _use_each_method(job: Job, streams: Array, active: Array) -> Any:
     """Call every method that a run calls. The caller's rules of promotion apply to them."""
     job = in_default_float(job)
-    env, agent = job.env, job.agent
+    env, agent = job.env, job.learner
     state = _loop._plan(job, streams, _loop.first_state(env, agent, streams), active)
     return (
         _loop._step(job, streams, _loop.begin(job, state, 0), active),

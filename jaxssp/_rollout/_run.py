@@ -25,6 +25,7 @@ from jaxssp._rollout._record import Record
 from jaxssp._rollout._result import Result, Settings
 from jaxssp.agents import Agent, Frozen
 from jaxssp.agents._catalog import require_revision, revision_of
+from jaxssp.agents._goals._wrapper import Wrapper
 from jaxssp.agents._older import opened
 from jaxssp.envs import Env, FiniteEnv, Reference
 from jaxssp.envs._base import TableReference
@@ -151,11 +152,14 @@ def require_single(env: Env, agent: Agent, remedy: str) -> None:
 
 def describe(job: Job) -> Settings:
     """The settings that a result records."""
-    agent = job.agent._recorded()
-    settings = Settings({"agent": agent.pop("name")} | agent)
+    recorded = job.agent._recorded()
+    settings = Settings({"agent": recorded.pop("name")} | recorded)
     if (revision := revision_of(job.agent)) is not None:
         settings["revision"] = revision
-    if (chosen := job.agent.for_space(job.env.space)) is not job.agent:
+    agent, space = job.learner, job.env.space
+    if isinstance(agent, Wrapper):
+        settings["sharing"], agent, space = agent.sharing, agent.agent, agent.inner_space(space)
+    if (chosen := agent.for_space(space)) is not agent:
         settings["method"] = chosen.settings()["name"]
     settings.update(job.env._sizes(), num_episodes=int(job.points[-1]), max_steps=job.max_steps)
     settings.update(dtype=jnp.result_type(float).name)
@@ -176,7 +180,7 @@ def conclude(job: Job, progress: Progress, probed: Probed | None = None) -> Resu
         status=state.status,
         steps=state.steps,
         plans=state.plans,
-        diagnostics=job.agent.diagnostics(state.agent_state),
+        diagnostics=job.learner.diagnostics(state.agent_state),
         trajectory=progress.trajectory,
         state=state,
         step_counts=progress.step_counts,

@@ -149,7 +149,7 @@ def size(
         engine = "jax"
     engine = choose(engine, job, devices[0], own_problems=own_problems)
     workspace = (
-        _WORKSPACE_COPIES * job.agent.work_size(job.env.space) * shapes.curves.dtype.itemsize
+        _WORKSPACE_COPIES * job.learner.work_size(job.env.space) * shapes.curves.dtype.itemsize
     )
     seed_bytes, fixed_bytes = state_bytes + workspace, 0
     if engine == "fused":
@@ -206,9 +206,9 @@ def _widest(job: Job, engine: str, on_cpu: bool) -> float:
     """The width past which a tile gains nothing."""
     if not on_cpu:
         return _GPU_LANES
-    cached = _CPU_CACHE_NUMBERS / job.agent.work_size(job.env.space)
+    cached = _CPU_CACHE_NUMBERS / job.learner.work_size(job.env.space)
     if engine == "jax":
-        return min(job.agent.cpu_lanes(job.env.space), cached)
+        return min(job.learner.cpu_lanes(job.env.space), cached)
     least = _FUSED_CPU_LANES if _fused.takes_whole_runs(job) else 1
     return min(_fused.cpu_lanes(job), max(cached, least))
 

@@ -61,7 +61,7 @@ def _begin(
 @jax.jit
 def _grow(job: Job, progress: Progress) -> Progress:
     def one(job: Job, progress: Progress) -> Progress:
-        memory = job.agent.grow(progress.state.agent_state)
+        memory = job.learner.grow(progress.state.agent_state)
         state = dataclasses.replace(progress.state, agent_state=memory)
         return dataclasses.replace(progress, state=state)
 
@@ -70,7 +70,7 @@ def _grow(job: Job, progress: Progress) -> Progress:
 
 @jax.jit
 def _reopen(job: Job, progress: Progress) -> Progress:
-    state = over_lanes(lambda job, state: _loop.reopen(job.agent, state), job, progress.state)
+    state = over_lanes(lambda job, state: _loop.reopen(job.learner, state), job, progress.state)
     return dataclasses.replace(progress, state=state)
 
 

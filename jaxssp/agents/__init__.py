@@ -4,6 +4,8 @@ from jaxssp.agents import blocks
 from jaxssp.agents._base import Agent, Frozen, Transition
 from jaxssp.agents._catalog import make, stack
 from jaxssp.agents._eb_ssp import eb_ssp
+from jaxssp.agents._goals._by_goal import by_goal
+from jaxssp.agents._goals._hindsight import in_hindsight
 from jaxssp.agents._horizon_free._agent import horizon_free
 from jaxssp.agents._levis import levis
 from jaxssp.agents._lsvi_adaptive import lsvi_adaptive
@@ -26,10 +28,12 @@ __all__ = [
     "Learner",
     "Transition",
     "blocks",
+    "by_goal",
     "dqn",
     "eb_ssp",
     "finite_horizon",
     "horizon_free",
+    "in_hindsight",
     "levis",
     "load_policy",
     "lsvi_adaptive",

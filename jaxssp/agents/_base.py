@@ -19,12 +19,14 @@ from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status, first_failure
 from jaxssp._core._stored import Stored
 from jaxssp._core._tree import in_default_float, num_bytes, pytree, static
+from jaxssp.agents._goal_rule import GoalTable
 from jaxssp.agents._older import opened
 from jaxssp.agents._origin import Origin
 from jaxssp.agents._policy import Policy, compiled_unless_own
 from jaxssp.agents._rules import FORMAT_VERSION, MemoryRule, Rule, TableRule
 from jaxssp.agents._settings import Configured
 from jaxssp.envs._base import Env
+from jaxssp.envs._goals._spaces import GoalSpace, ListedGoals
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
 Memory = Any
@@ -113,6 +115,8 @@ class Agent(AgentOrLearner, abc.ABC):
 
         By default, those are all the states of a finite problem.
         """
+        if (agent := learner_in(space, self)) is not self:
+            return agent.policy(space, memory, states)
         return self._after_plan(space, memory, states, self.act)
 
     def frozen(self, space: Space, memory: Memory, *, bonus: bool = False) -> "Frozen":
@@ -129,9 +133,10 @@ class Agent(AgentOrLearner, abc.ABC):
         """
         if not isinstance(space, Space):
             raise TypeError(f"frozen needs a problem's .space, not {type(space).__name__}")
-        memory = self.opened(space, memory)
-        _require_one_seed(memory, jax.eval_shape(self.init, space))
-        rule = compiled_unless_own(_frozen_rule, self, space, memory, bool(bonus))
+        agent = learner_in(space, self)
+        memory = agent.opened(space, memory)
+        _require_one_seed(memory, jax.eval_shape(agent.init, space))
+        rule = compiled_unless_own(_frozen_rule, agent, space, memory, bool(bonus))
         name = f"frozen {self.settings()['name']}"
         return Frozen(rule, name, Policy.learned_in(space, rule).origin)
 
@@ -166,6 +171,8 @@ class Agent(AgentOrLearner, abc.ABC):
         None stands for all the states of a finite problem. Unlike `q_values`, these reflect the
         steps since the last plan. Raises NotImplementedError if the agent keeps no Q-values.
         """
+        if (agent := learner_in(space, self)) is not self:
+            return agent.fresh_q_values(space, memory, states)
 
         def read(space: Space, memory: Memory, key: Array, state: State) -> Array:
             return self.q_values(space, memory, state)
@@ -188,7 +195,7 @@ class Agent(AgentOrLearner, abc.ABC):
         before any other method. Raises ValueError if a loaded memory does not fit `init(space)`.
         """
         if isinstance(memory, Stored):
-            return opened(memory, self.init(space), space)
+            return opened(memory, learner_in(space, self).init(space), space)
         return jax.tree.map(jnp.asarray, memory)
 
     def work_size(self, space: Space) -> int:
@@ -214,6 +221,10 @@ class Agent(AgentOrLearner, abc.ABC):
         """
         return self
 
+    def _for_goals(self, space: GoalSpace) -> "Agent":
+        """This agent in `by_goal` or `in_hindsight`, if it can share its steps among the goals."""
+        return self
+
     def require_suited(self, env: Env) -> None:
         """Raise ValueError if this agent was made for a problem other than `env`.
 
@@ -232,11 +243,18 @@ class Agent(AgentOrLearner, abc.ABC):
         return f"Agent({name!r}{''.join(f', {k}={v}' for k, v in shown.items())})"
 
 
+def learner_in(space: Space, agent: Agent) -> Agent:
+    """The agent whose memory a run keeps: `agent` itself, unless it shares steps among goals."""
+    return agent._for_goals(space) if isinstance(space, GoalSpace) and space.is_shared else agent
+
+
 def _taking_stored(method: Callable[..., Array]) -> Callable[..., Array]:
-    """Wrap `method` to pass its memory through `Agent.opened`, so that loaded results work."""
+    """Wrap `method` to take any result's memory: a loaded one, or one that goals have shared."""
 
     @functools.wraps(method)
     def reading(agent: Agent, space: Space, memory: Memory, *rest: Any, **options: Any) -> Array:
+        if (learner := learner_in(space, agent)) is not agent:
+            return getattr(learner, method.__name__)(space, memory, *rest, **options)
         return method(agent, space, agent.opened(space, memory), *rest, **options)
 
     return reading
@@ -258,7 +276,10 @@ def _frozen_rule(agent: Agent, space: Space, memory: Memory, bonus: bool) -> Rul
         scale = jax.tree_util.GetAttrKey("bonus_scale")  # Some agents' `replace` refuses 0.
         agent = jax.tree.map_with_path(lambda path, x: 0 * x if scale in path else x, agent)
     agent, space, memory = in_default_float((agent, space, memory))
-    return agent.frozen_rule(space, memory, bonus)
+    rule = agent.frozen_rule(space, memory, bonus)
+    if isinstance(space, ListedGoals) and not isinstance(rule, GoalTable):
+        return GoalTable.of_rules(space, lambda goal: (rule, space, space.states_with(goal)))
+    return rule
 
 
 @pytree
@@ -359,6 +380,8 @@ def require_finite(space: Space, who: str) -> FiniteSpace:
 
 def listed(space: Space, states: State) -> State:
     """A batch of states: those given, or else all of them."""
+    if states is None and isinstance(space, GoalSpace):
+        raise TypeError('with many goals, pass the states: {"state": [...], "goal": [...]}')
     if states is None:
         return jnp.arange(require_finite(space, "Agent.policy without states").num_states)
     return states

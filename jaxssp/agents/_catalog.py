@@ -11,7 +11,7 @@ from jaxssp._core._arguments import choice, integer, require_concrete
 from jaxssp._core._identity import has_own_code
 from jaxssp._exact._names import place
 from jaxssp.agents._advice import warn_of_misfit
-from jaxssp.agents._base import Agent
+from jaxssp.agents._base import Agent, learner_in
 from jaxssp.agents._eb_ssp import eb_ssp
 from jaxssp.agents._horizon_free._agent import horizon_free
 from jaxssp.agents._levis import levis
@@ -86,7 +86,7 @@ def make(name: str, env: Env, num_episodes: int | None = None, **options: Any) -
         known["num_episodes"] = integer("num_episodes", num_episodes)
     if known.get("dead_end") is not None and constructor is not optimal:
         raise ValueError(
-            f"{place(env._names() if isinstance(env, FiniteEnv) else None, known['dead_end'])} "
+            f"{place(env._names(), known['dead_end'])} "
             "can be reached, but the goal is not sure to be reached "
             f"from it, so {name} could be trapped there: make the actions that lead to it "
             "unavailable, or give it a way out"
@@ -114,7 +114,7 @@ def make(name: str, env: Env, num_episodes: int | None = None, **options: Any) -
 @jax.jit
 def _init(agent: Agent, space: Any) -> Any:
     """`agent.init` under jit, so that agents that differ only in numbers share one trace."""
-    return agent.init(space)
+    return learner_in(space, agent).init(space)
 
 
 def _mixture_of(env: Env, name: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from jaxssp._core._status import Status
 from jaxssp._core._tree import pytree, static
 from jaxssp.agents._base import Agent, Transition, require_finite
 from jaxssp.agents._bernstein import PRACTICAL, Optimist, mean_costs
+from jaxssp.agents._goals._by_goal import ByGoal, has_copies_for_goals
 from jaxssp.agents._settings import Confidence, optional, probability, refuse_stale, setting
 from jaxssp.agents.blocks import Counts, first_failure, iterate, least_index
 from jaxssp.envs._spaces import FiniteSpace, Space, State
@@ -51,6 +52,9 @@ class EbSsp(Agent):
     def _consequences(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         refuse_stale(changes, "cost_scale", "bound")
         return {}
+
+    def _for_goals(self, space: Space) -> Agent:
+        return ByGoal(self) if has_copies_for_goals(space) else self
 
     def init(self, space: Space) -> _Memory:
         counts = Counts.empty(require_finite(space, self.name), self.slots)

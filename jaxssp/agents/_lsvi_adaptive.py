@@ -8,6 +8,8 @@ from jax import Array
 from jaxssp._core._pages import FIXED_CAPACITY, GROWING_CAPACITY
 from jaxssp._core._tree import pytree, static
 from jaxssp.agents._base import Agent, Memory, Transition
+from jaxssp.agents._goals._by_goal import ByGoal
+from jaxssp.agents._goals._hindsight import Hindsight
 from jaxssp.agents._least_squares._agent import LeastSquares, RegressionSettings
 from jaxssp.agents._replay._agent import Replay
 from jaxssp.agents._settings import setting
@@ -41,6 +43,11 @@ class LsviAdaptive(Agent, RegressionSettings):
             return Replay(self.bonus_scale, self.buffer_size)
         names = (field.name for field in dataclasses.fields(RegressionSettings))
         return LeastSquares(planner=planner, **{name: getattr(self, name) for name in names})
+
+    def _for_goals(self, space: Any) -> Agent:
+        if self.serves_all_goals(space) and isinstance(self.for_space(space.base), LeastSquares):
+            return ByGoal(self)
+        return Hindsight(self) if isinstance(self.for_space(space), Replay) else self
 
     def init(self, space: Space) -> Memory:
         return self.for_space(space).init(space)

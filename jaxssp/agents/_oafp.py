@@ -16,6 +16,7 @@ from jaxssp._core._pages import FIXED_CAPACITY, GROWING_CAPACITY
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree, static
 from jaxssp.agents._base import Agent, Transition, require_finite
+from jaxssp.agents._goals._by_goal import ByGoal
 from jaxssp.agents._settings import Confidence, optional, probability, setting
 from jaxssp.agents._storage import Storage
 from jaxssp.agents.blocks import (
@@ -90,6 +91,9 @@ class Oafp(Agent, Storage):
     @property
     def max_cpu_lanes(self) -> int:  # type: ignore[override]
         return 4 if self.solver == "grid" else 64
+
+    def _for_goals(self, space: Space) -> Agent:
+        return ByGoal(self) if self.serves_all_goals(space) else self
 
     def init(self, space: Space) -> _Memory:
         data = self.empty_sums(space)

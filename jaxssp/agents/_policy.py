@@ -10,9 +10,11 @@ from jax import Array
 from jaxssp._core._identity import has_own_code
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tree import in_default_float, pytree
+from jaxssp.agents._goal_rule import GoalTable
 from jaxssp.agents._origin import Origin, Position
 from jaxssp.agents._rules import Rule, TableRule
 from jaxssp.envs._features._older import OLDER_SIZES, check_features_as_stored
+from jaxssp.envs._goals._spaces import ListedGoals
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
 
@@ -25,14 +27,18 @@ class Policy:
 
     @classmethod
     def learned_in(cls, space: Space, rule: Rule) -> Self:
-        if isinstance(rule, TableRule):
-            return cls(rule, Origin.of(space, is_table=True))
+        if isinstance(rule, TableRule | GoalTable):
+            return cls(rule, Origin.of(_without_goals(space, rule), is_table=True))
         return cls(rule, compiled_unless_own(_origin_of_features, space))
 
     def _position(self, space: Space, state: State) -> Position:
         if self.origin is None:
             return Position(space, state, space.action_mask(state), None)
-        return self.origin.position(space, state)
+        if not isinstance(self.rule, GoalTable):
+            return self.origin.position(space, state)
+        space = _without_goals(space, self.rule)
+        own, goal = (self.origin.position(space, state[part]) for part in ("state", "goal"))
+        return own._replace(state={"state": own.state, "goal": goal.state})
 
     def choice(self, space: Space, key: Array, state: State) -> Array:
         """See `Rule.choice`."""
@@ -58,7 +64,7 @@ class Policy:
 
         Where the answer is no, and neither is traced, it raises ValueError instead.
         """
-        origin = self.origin
+        origin, whole, space = self.origin, space, _without_goals(space, self.rule)
         if wanted := self.rule.misfit(space if origin is None else origin.space_for(space)):
             raise ValueError(
                 f"this policy is for {wanted}, and the problem has {space.num_actions} actions and "
@@ -75,15 +81,38 @@ class Policy:
         with jax.core.eval_context():
             if origin is not None:
                 _require_values(origin, space)
-            if isinstance(self.rule, TableRule) or (origin and origin.reordering(space)):
+            if isinstance(whole, ListedGoals) and isinstance(self.rule, GoalTable):
+                self._require_goals(whole, self.rule)
+            elif isinstance(self.rule, TableRule) or (origin and origin.reordering(space)):
                 self._require_actions(space)
             return jnp.bool_(True)
 
     def _require_actions(self, space: Any) -> None:
         if (is_stuck := np.asarray(compiled_unless_own(_is_stuck, self, space))).any():
-            state = int(is_stuck.argmax())
-            name = space._labels.decoded()[0][state] if space._labels else state
+            name = _name_of(space, int(is_stuck.argmax()))
             raise ValueError(f"this policy knows none of the actions that state {name!r} has")
+
+    def _require_goals(self, space: ListedGoals, rule: GoalTable) -> None:
+        goals = np.asarray(space.goals)
+        order = self.origin and self.origin.reordering(space.base)
+        if (is_new := np.asarray(rule.rows)[order[0][goals] if order else goals] < 0).any():
+            raise ValueError(
+                f"this policy has no plan for the goal {_name_of(space.base, goals[is_new][0])!r}: "
+                "list it among the goals or the held-out ones of the problem that is learned"
+            )
+
+
+def _name_of(space: FiniteSpace, state: int) -> str | int:
+    return space._labels.decoded()[0][state] if space._labels else int(state)
+
+
+def _without_goals(space: Space, rule: Rule) -> Space:
+    """The space in which `rule` numbers its states."""
+    if not isinstance(rule, GoalTable):
+        return space
+    if not isinstance(space, ListedGoals):
+        raise ValueError("this policy takes a goal, so it needs a finite problem from with_goals")
+    return space.base
 
 
 def compiled_unless_own(jitted: Any, *arguments: Any) -> Any:

@@ -7,13 +7,14 @@ from typing import Any
 
 from jaxssp._core._archive import NewerFormat, read_arrays, user_path
 from jaxssp.agents._base import Agent, Frozen
+from jaxssp.agents._goal_rule import GoalTable
 from jaxssp.agents._neural._rule import NetworkRule
 from jaxssp.agents._origin import Origin
 from jaxssp.agents._replay._rule import ReplayRule
 from jaxssp.agents._rules import FORMAT_VERSION, MemoryRule
 from jaxssp.agents.blocks import LinearRule, Rule, SparseRule, TableRule
 
-_RULES: list[type[Rule]] = [TableRule, LinearRule, SparseRule, ReplayRule, NetworkRule, MemoryRule]
+_RULES: list[type[Rule]] = [TableRule, LinearRule, SparseRule, ReplayRule, NetworkRule, GoalTable, MemoryRule]
 
 
 def policy_of(header: dict[str, Any], arrays: dict[str, Any]) -> Frozen:

@@ -11,6 +11,7 @@ from jaxssp._core._arguments import choice, integer, positive, real
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree, static
 from jaxssp.agents._base import Agent, Transition, require_finite
+from jaxssp.agents._goals._by_goal import ByGoal, has_copies_for_goals
 from jaxssp.agents._settings import Confidence, setting
 from jaxssp.agents.blocks import Counts, iterate, least_index, matmul, once, solve
 from jaxssp.envs._spaces import Space, State
@@ -42,6 +43,9 @@ class Psrl(Agent):
     skips_padding: ClassVar[bool] = True
     max_cpu_lanes: ClassVar[int] = 16
 
+    def _for_goals(self, space: Space) -> Agent:
+        return ByGoal(self) if has_copies_for_goals(space) else self
+
     def init(self, space: Space) -> _Memory:
         space = require_finite(space, self.name)
         counts = space.mask.size * (space.num_states + 1)
@@ -57,8 +61,9 @@ class Psrl(Agent):
     def plan(self, space: Space, memory: _Memory, key: Array, state: State) -> _Memory:
         mask = require_finite(space, self.name).mask.T
         history = memory.history
-        goals = history.visits - history.arrivals.sum(axis=0, dtype=jnp.int32)
-        outcomes = jnp.vstack([history.arrivals, goals[None]]).reshape(-1, mask.size)
+        arrivals = history.slots.short_of_goal(history.arrivals)
+        goals = history.visits - arrivals.sum(axis=0, dtype=jnp.int32)
+        outcomes = jnp.vstack([arrivals, goals[None]]).reshape(-1, mask.size)
         drawn = dirichlet(key, outcomes.T + self.prior).reshape(*mask.shape, -1)
         costs = jnp.maximum(history.costs.value / jnp.maximum(history.visits, 1), self.cost_floor)
         policy, unsettled = best_policy(drawn, costs, mask, memory.policy, self.max_iterations)

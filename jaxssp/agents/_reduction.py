@@ -17,7 +17,9 @@ from jaxssp._core._identity import has_own_code
 from jaxssp._core._status import Status
 from jaxssp._core._tree import Scalar, pytree, pytree_around_users_code, static
 from jaxssp.agents._base import Agent, AgentOrLearner, Memory, Transition
+from jaxssp.agents._goals._by_goal import ByGoal, has_copies_for_goals
 from jaxssp.agents._settings import Configured, refuse_stale, setting
+from jaxssp.agents._storage import Storage
 from jaxssp.agents.blocks import Rule, first_failure
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
@@ -106,6 +108,11 @@ class FiniteHorizon(Agent):
     @property
     def skips_padding(self) -> bool:  # type: ignore[override]
         return self.learner.skips_padding
+
+    def _for_goals(self, space: Space) -> Agent:
+        learner = self.learner
+        fits = learner.serves_all_goals if isinstance(learner, Storage) else has_copies_for_goals
+        return ByGoal(self) if fits(space) and not has_own_code(learner) else self
 
     def init(self, space: Space) -> _Clock:
         zero = jnp.int32(0)

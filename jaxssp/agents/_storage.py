@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 from jaxssp._core._arguments import integer, positive
+from jaxssp.agents._goals._by_goal import has_copies_for_goals
 from jaxssp.agents._settings import optional, setting
 from jaxssp.agents.blocks import Ridge, ridge
 from jaxssp.envs._spaces import Space
@@ -17,6 +19,12 @@ class Storage:
     buffer_size: int = setting(integer, static=True)
     merge_radius: float | None = setting(optional(positive))
     max_anchors: int = setting(functools.partial(integer, high=2**20), static=True)
+
+    def serves_all_goals(self, space: Any) -> bool:
+        """Whether `space` has listed goals, and one set of these sums can serve them all."""
+        if not has_copies_for_goals(space):
+            return False
+        return space.base.structure.kind == "one-hot" or space.base.num_states <= self.buffer_size
 
     def empty_sums(self, space: Space) -> Ridge:
         names = (field.name for field in dataclasses.fields(Storage))

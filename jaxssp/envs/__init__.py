@@ -24,6 +24,7 @@ from jaxssp.envs._features._continuous import (
 from jaxssp.envs._features._tables import aggregation, tile_coding
 from jaxssp.envs._finite import FiniteEnv, unchecked
 from jaxssp.envs._functions import from_functions
+from jaxssp.envs._goals._building import with_goals
 from jaxssp.envs._noise import with_cost_noise
 from jaxssp.envs._readers._arrays import from_arrays
 from jaxssp.envs._readers._factors import from_factors
@@ -87,4 +88,5 @@ __all__ = [
     "unchecked",
     "with_cost_noise",
     "with_features",
+    "with_goals",
 ]

@@ -16,6 +16,7 @@ from jaxssp._core._loops import once
 from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._tracing import trace, tracing_as
 from jaxssp._core._tree import pytree, select
+from jaxssp._exact._names import Names
 from jaxssp.envs._spaces import Space, State
 
 _NOISE_STREAM = 2**31 - 1
@@ -37,6 +38,10 @@ class Reference(abc.ABC):
     def _value(self, space: Space, state: State) -> Array | None:
         """V*(state), for a picture of a continuous problem, if it is known."""
         return None
+
+    def _due(self, space: Space, state: State, next_state: State, at_goal: Array) -> Array:
+        """The part of the optimum's cost of an episode that regret takes off at this step."""
+        return jnp.where(at_goal, self.initial_value, 0)
 
 
 @pytree
@@ -174,6 +179,10 @@ class Env(abc.ABC):
     def _reference_as_built(self) -> Reference | None:
         """The reference, with the values that its methods read when the problem was built."""
         return self.reference
+
+    def _names(self) -> Names | None:
+        """What its file calls a finite problem's states and actions."""
+        return None
 
     def _warn_if_inexact(self) -> None:  # noqa: B027
         """Warn if simulating this problem is known to differ from its definition."""

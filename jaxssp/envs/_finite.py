@@ -92,7 +92,8 @@ class FiniteEnv(Env):
             return None
         cells = np.asarray(self.cells)
         # A map that names its goal keeps a state for that cell, which no episode is ever in.
-        places = np.tile(np.argwhere(cells == self.num_states)[0], (self.num_states, 1))
+        goal = np.unravel_index(cells.argmax(), cells.shape)
+        places = np.tile(goal, (self.num_states, 1))
         has_state = (cells >= 0) & (cells < self.num_states)
         places[cells[has_state]] = np.argwhere(has_state)
         return places
@@ -226,28 +227,34 @@ def table_reference(solution: Solution) -> TableReference:
 def from_model(model: Model, solution: Solution | None = None) -> FiniteEnv:
     """Solve a checked model, and put its simulator on the device."""
     solution = solve_model(model) if solution is None else solution
+    solved = {"reference": table_reference(solution), "_exact": _tree.seal((model, solution))}
+    return dataclasses.replace(simulator_of(model, solution.reachable), **solved)
+
+
+def simulator_of(model: Model, reachable: Any = ...) -> FiniteEnv:
+    """A model's simulator, without an optimum. `reachable` [S] marks the states that matter."""
     successors = model.targets.shape[-1] if model.hubs is None else model.num_states + 1
     starts = np.flatnonzero(model.initial)
     if len(starts) > 1:  # Two sizes only, so that problems of one shape share a program.
         starts = np.arange(model.num_states)
     table = on_device(model.features)
-    drawn = [model.probabilities[solution.reachable], model.initial]
+    drawn = [model.probabilities[reachable], model.initial]
     if model.hubs is not None:
         # A wide mixture has many small weights; only the chance of the goal must be resolved.
         exits = (model.probabilities * model.hubs[model.targets, -1]).sum(-1)
-        drawn = [exits[solution.reachable][..., None], model.initial]
+        drawn = [exits[reachable][..., None], model.initial]
     is_random, labels = model.move_costs is not None, Labels.of_names(model)
     number = None if labels is None else checksum(labels.text, labels.words)
     return FiniteEnv(
         space=FiniteSpace(table, jnp.asarray(model.mask), successors, is_random, labels, number),
-        reference=table_reference(solution),
+        reference=None,
         costs=jnp.asarray(model.costs, float),
         _targets=jnp.asarray(model.targets),
         _cdf=rounded_cdf(model.probabilities),
         _hub_cdf=None if model.hubs is None else rounded_cdf(model.hubs),
         _initial_states=jnp.asarray(starts, jnp.int32),
         _initial_cdf=rounded_cdf(model.initial[starts]),
-        _exact=_tree.seal((model, solution)),
+        _exact=None,
         _has_rare_outcome=any(map(_has_rare_outcome, drawn)),
         _chances=jnp.asarray(model.probabilities, float),
         _hub_chances=None if model.hubs is None else jnp.asarray(model.hubs, float),

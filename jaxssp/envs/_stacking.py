@@ -113,6 +113,7 @@ def _of_finite(problems: Sequence[FiniteEnv]) -> FiniteEnv:
             bases=model.bases if are_mixtures else None,
             names=None,
             named_goals=None,
+            ends=None,
             probabilities=np.pad(model.probabilities, padding),
             move_costs=np.pad(np.broadcast_to(costs, model.targets.shape), padding)
             if by_move

@@ -155,7 +155,7 @@ class Plans:
         point, settled = self._fixed_point(agent.planner, backup, fit, TOLERANCE * sigma)
 
         # With ŵ the ridge fit to the targets y, Σ (y − φᵀŵ)² = Σ y² − ‖ŵ‖²_Λ − λ ‖ŵ‖².
-        values = backup.values(point)
+        values = self.data.short_of_goal(backup.values(point))
         visits, costs = self.by_next_state.value.T
         squares = paid.overall.value[1] + fold(jnp.add, values * (2 * costs + visits * values))
         fitted = backup.apply(point) - (played.constant(0.0) - fit.constant(0.0))
@@ -237,7 +237,8 @@ class Plans:
     def observe(self, space: Space, step: Transition, most_novelty: Scalar) -> "Plans":
         novelty = jnp.minimum(self.fit.novelty(space, step), most_novelty)
         data = self.data.add(space, step)
-        arrival, arrives = jnp.stack([1, step.cost]), step.valid & ~step.at_goal
+        arrival = jnp.stack([1, step.cost])
+        arrives = step.valid & (~step.at_goal | (data.goal is not None))
         seen = _seen(space, _seen(space, self.squared_norm, step.state), step.upcoming)
         squared_costs = self.squared_costs
         if squared_costs is not None:

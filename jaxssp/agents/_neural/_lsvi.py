@@ -15,6 +15,7 @@ from jaxssp._core._numerics import or_one
 from jaxssp._core._status import Status
 from jaxssp._core._tree import pytree, static
 from jaxssp.agents._base import Agent, Memory, Transition, greedy_policy, uniform_action
+from jaxssp.agents._goals._hindsight import Hindsight
 from jaxssp.agents._neural._history import BLOCK, History, Rows
 from jaxssp.agents._neural._inputs import input_of, input_size
 from jaxssp.agents._neural._linear import (
@@ -72,6 +73,9 @@ class LsviNeural(Agent):
 
     skips_padding: ClassVar[bool] = True
     max_cpu_lanes: ClassVar[int] = 4
+
+    def _for_goals(self, space: Space) -> Agent:
+        return Hindsight(self)
 
     def work_size(self, space: Space) -> int:
         size = input_size(space)

@@ -1,5 +1,6 @@
 """Visit counts of a finite problem."""
 
+import dataclasses
 from typing import Self
 
 import jax
@@ -22,6 +23,7 @@ class Slots:
 
     successors: Array | None  # [K, A, S] int32, or None if slot k is state k.
     overflowed: Array  # [] bool
+    goal: Array | None = None  # [] int32: see `Counts.toward`.
 
     @staticmethod
     def shape(space: FiniteSpace, slots: int | None) -> tuple[int, int, int]:
@@ -41,7 +43,7 @@ class Slots:
         are full. A slot is free where `arrivals` [K, A, S] is 0.
         """
         pair = (step.action, step.state)
-        moved = step.valid & ~step.at_goal
+        moved = step.valid & (~step.at_goal | (self.goal is not None))
         none = len(arrivals)
         if self.successors is None:
             return self, jnp.where(moved, step.next_state, none)
@@ -49,7 +51,15 @@ class Slots:
         fits = (self.successors[:, *pair] == step.next_state) | (arrivals[:, *pair] == 0)
         slot = jnp.where(moved & fits.any(), fits.argmax(), none)
         successors = self.successors.at[slot, *pair].set(step.next_state, mode="drop")
-        return Slots(successors, self.overflowed | (moved & ~fits.any())), slot
+        return Slots(successors, self.overflowed | (moved & ~fits.any()), self.goal), slot
+
+    def short_of_goal(self, arrivals: Array) -> Array:
+        """`arrivals` [K, ...], without those at the state that is the goal for now."""
+        if self.goal is None:
+            return arrivals
+        if self.successors is None:
+            return arrivals.at[self.goal].set(0, wrap_negative_indices=False, mode="drop")
+        return jnp.where(self.successors == self.goal, 0, arrivals)
 
     def status(self) -> Array:
         return Status.SLOTS_FULL.when(self.overflowed)
@@ -89,9 +99,17 @@ class Counts:
         """[] `Status.SLOTS_FULL` once a next state has found no slot."""
         return self.slots.status()
 
+    def toward(self, goal: Array) -> "Counts":
+        """The same counts, on a problem whose goal is one of its states, and may change.
+
+        From then on a step to the goal is counted by its `next_state`, like any other. `moves`
+        takes every step that ever led to `goal` for an end.
+        """
+        return dataclasses.replace(self, slots=dataclasses.replace(self.slots, goal=goal))
+
     def moves(self, divisor: Array) -> "Moves":
         """The counts as probabilities, with `divisor` [A, S] in place of the visits."""
-        return Moves(self.slots.successors, self.arrivals / divisor)
+        return Moves(self.slots.successors, self.slots.short_of_goal(self.arrivals) / divisor)
 
 
 @pytree

@@ -1,5 +1,6 @@
 """Gridworlds from text maps."""
 
+import dataclasses
 from collections.abc import Mapping
 
 import jax.numpy as jnp
@@ -7,13 +8,15 @@ import numpy as np
 from scipy import sparse
 
 from jaxssp._core._arguments import real
-from jaxssp.envs._finite import FiniteEnv
-from jaxssp.envs._readers._arrays import from_arrays
-from jaxssp.envs._readers._maps import MAX_CELLS, cells_of, lines_of, require_symbols
+from jaxssp._exact._model import Ends
+from jaxssp.envs import _checks
+from jaxssp.envs._finite import FiniteEnv, from_model
+from jaxssp.envs._readers._maps import MAX_CELLS, Grid, cells_of, lines_of, require_symbols
 
 MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
 """Up, right, down and left, as (row, column)."""
 
+_SLIP = 0.15
 _ROOMS = """
 S..#....
 .5.#.##.
@@ -24,7 +27,7 @@ S..#....
 
 
 def gridworld(
-    text: str = _ROOMS, *, slip: float = 0.15, costs: Mapping[str, float] | None = None
+    text: str = _ROOMS, *, slip: float = _SLIP, costs: Mapping[str, float] | None = None
 ) -> FiniteEnv:
     """A gridworld whose actions are up, right, down and left. Walls and edges block a move.
 
@@ -40,6 +43,28 @@ def gridworld(
     >>> jaxssp.solve(gridworld("S3G", slip=0)).initial_value
     4.0
     """
+    grid = moves_of(lines_of(text), slip=slip, costs=costs, required={"S": "start", "G": "goal"})
+    states, (pairs, targets) = np.count_nonzero(~grid.goals), grid.rows.coords
+    kept = pairs < 4 * states
+    entries = grid.rows.data[kept], (pairs[kept], np.minimum(targets[kept], states))
+    rows, starts = sparse.coo_array(entries, (4 * states, states + 1)), grid.starts[:states]
+    precision = _checks.precision_of(grid.costs)
+    model = _checks.checked_model(
+        rows, grid.costs[:states], starts / starts.sum(), precision=precision
+    )
+    ends = Ends.of(grid.rows, grid.costs.ravel()[pairs], grid.goals)
+    env = from_model(dataclasses.replace(model, ends=ends))
+    return env._with_map(jnp.asarray(np.minimum(grid.numbers, states), jnp.int32))
+
+
+def moves_of(
+    lines: list[str],
+    *,
+    slip: float = _SLIP,
+    costs: Mapping[str, float] | None = None,
+    required: dict[str, str] | None = None,
+) -> Grid:
+    """The moves of a map that has the `required` symbols. A goal's cell is floor here."""
     slip = real("slip", slip, 0, 1)
     if not isinstance(costs, Mapping | None):
         raise TypeError(f'costs must map symbols to numbers, as in {{"." = 0.1}}, not {costs!r}')
@@ -48,25 +73,22 @@ def gridworld(
         if not isinstance(symbol, str) or len(symbol) != 1 or symbol in "#G":
             raise ValueError(f"costs must name single symbols other than # and G, not {symbol!r}")
         prices[symbol] = real(f"the cost of {symbol!r}", cost)
-    cells = cells_of(lines_of(text), [*"#G", *prices], "#", MAX_CELLS)
-    require_symbols(cells, {"S": "start", "G": "goal"})
+    cells = cells_of(lines, [*"#G", *prices], "#", MAX_CELLS)
+    require_symbols(cells, required or {})
 
-    floor = ~np.isin(cells, ["#", "G"])
-    places = np.argwhere(floor)
-    states = len(places)
-    numbers = np.where(cells == "G", states, -1)
-    numbers[floor] = np.arange(states)
+    places = np.vstack([np.argwhere(~np.isin(cells, ["#", "G"])), np.argwhere(cells == "G")])
+    states, symbols = len(places), cells[*places.T]
+    numbers = np.full(cells.shape, -1)
+    numbers[*places.T] = np.arange(states)
     ahead = places[:, None] + MOVES + 1
     landing = np.pad(numbers, 1, constant_values=-1)[ahead[..., 0], ahead[..., 1]]
     landing = np.where(landing < 0, np.arange(states)[:, None], landing)  # [S, directions]
 
     chances = np.where(np.eye(4, dtype=bool), 1 - slip, slip / 3)  # [actions, directions]
     entries = np.arange(4 * states).repeat(4), landing.repeat(4, axis=0).ravel()
-    rows = sparse.coo_array((np.tile(chances.ravel(), states), entries), (4 * states, states + 1))
-    paid = np.array([prices[symbol] for symbol in cells[floor]])
-    starts = cells[floor] == "S"
-    env = from_arrays(rows, paid, starts / starts.sum())
-    return env._with_map(jnp.asarray(numbers, jnp.int32))
+    rows = sparse.coo_array((np.tile(chances.ravel(), states), entries), (4 * states, states))
+    paid = np.array([prices.get(symbol, prices["."]) for symbol in symbols])
+    return Grid(numbers, rows, paid[:, None].repeat(4, axis=1), symbols == "S", symbols == "G")
 
 
 def grid_3x4() -> FiniteEnv:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxssp._core._arguments import choice, require_concrete
-from jaxssp._exact._model import Model
+from jaxssp._exact._model import Ends, Model
 from jaxssp.envs import _checks
 from jaxssp.envs._finite import FiniteEnv, from_model
 from jaxssp.envs._readers import _array_goals, _layouts
@@ -138,6 +138,10 @@ def model_of(
     missing = np.isposinf(costs).ravel()
     if paid is not None:
         missing[rows.row[np.isposinf(paid) & (rows.data > 0)]] = True
+    ends = None
+    if is_goal.any():
+        present = sparse.coo_array((np.where(missing[rows.row], 0, rows.data), rows.coords), rows.shape)
+        ends = Ends.of(present, costs.ravel()[rows.row] if paid is None else paid, is_goal)
     kept = ~is_goal[rows.row // actions] & ~missing[rows.row]
     data, row, column = rows.data[kept], rows.row[kept], rows.col[kept]
     _checks.require_probabilities(sparse.coo_array((data, (row, column)), rows.shape), actions)
@@ -159,7 +163,7 @@ def model_of(
     model = _checks.checked_model(
         moves, costs, initial, precision=precision, features=features, paid=paid
     )
-    model = dataclasses.replace(model, targets=np.minimum(model.targets, states))
+    model = dataclasses.replace(model, targets=np.minimum(model.targets, states), ends=ends)
     if not model.initial[is_goal].any():
         return model
     # An episode that starts at a goal takes one step. Zero features keep agents from fitting it.

@@ -7,14 +7,28 @@ doubt it is refused, and writing the floor as `.` settles it.
 import re
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from jaxssp._core._archive import open_text
+from jaxssp._exact._names import Names
 
 MAX_CELLS = 2**18
 MAX_BYTES = 2**23
 _USE_DOTS = "write floor as '.', and make all rows equally long"
+
+
+class Grid(NamedTuple):
+    """The moves between the cells of a map, before any cell is made a goal."""
+
+    numbers: np.ndarray  # [rows, columns] The state in each cell; −1 is a wall.
+    rows: sparse.coo_array  # [S·A, S]
+    costs: np.ndarray  # [S, A]
+    starts: np.ndarray  # [S] bool: the map marks it as a start.
+    goals: np.ndarray  # [S] bool: likewise. They come last.
+    names: Names | None = None
 
 
 def lines_of(text: str) -> list[str]:

@@ -13,7 +13,7 @@ from jaxssp._exact._names import Names
 from jaxssp.envs import _checks
 from jaxssp.envs._finite import FiniteEnv, from_model
 from jaxssp.envs._readers._arrays import model_of
-from jaxssp.envs._readers._maps import as_cells, sized_rows
+from jaxssp.envs._readers._maps import Grid, as_cells, sized_rows
 
 MAX_CELLS = 2**22
 _MOVES = {  # As (x, y), with y downward.
@@ -72,12 +72,20 @@ def read(
     lines: list[str], *, initial: Any = None, goal: Any = None, slip: float = 0.0
 ) -> FiniteEnv:
     """Build the problem from the lines of a Moving AI map. `load` describes the options."""
-    slip, cells = real("slip", slip, 0, 1), _cells(lines)
-    terrain = np.isin(cells, list(_GROUND)) + 2 * (
-        cells == _WATER
-    )  # No move joins ground and water.
-    numbers = np.where(terrain > 0, np.cumsum(terrain > 0).reshape(cells.shape) - 1, -1)
+    grid = moves_of(lines, slip=slip)
+    numbers, states = grid.numbers, len(grid.costs)
     start, end = _state_at("initial", initial, numbers), _state_at("goal", goal, numbers)
+    is_goal, precision = np.arange(states) == end, _checks.precision_of(grid.costs)
+    model = model_of(grid.rows, grid.costs, None, is_goal, start, precision)
+    env = from_model(dataclasses.replace(model, names=grid.names))
+    return env._with_map(jnp.asarray(np.where(numbers == end, states, numbers), jnp.int32))
+
+
+def moves_of(lines: list[str], *, slip: float = 0.0) -> Grid:
+    """The moves between the cells that are not blocked. None joins ground and water."""
+    slip, cells = real("slip", slip, 0, 1), _cells(lines)
+    terrain = np.isin(cells, list(_GROUND)) + 2 * (cells == _WATER)
+    numbers = np.where(terrain > 0, np.cumsum(terrain > 0).reshape(cells.shape) - 1, -1)
     y, x = (axis[:, None] + 1 for axis in np.nonzero(terrain))
     states = len(x)
     (dx, dy) = np.array(list(_MOVES.values())).T
@@ -92,9 +100,7 @@ def read(
     places = 8 * state + action, landing[state, direction]
     rows = sparse.coo_array((chances[action, direction], places), (8 * states, states))
     costs = np.broadcast_to(np.hypot(dx, dy), (states, 8))
-    is_goal = np.arange(states) == end
-    model = model_of(rows, costs, None, is_goal, start, _checks.precision_of(costs))
     labels = [f"({i}, {j})" for i, j in (np.hstack([x, y]) - 1).tolist()]
     names = Names.of(labels, list(_MOVES), np.broadcast_to(np.arange(8), (states, 8)))
-    env = from_model(dataclasses.replace(model, names=names))
-    return env._with_map(jnp.asarray(np.where(numbers == end, states, numbers), jnp.int32))
+    unmarked = np.zeros(states, bool)
+    return Grid(numbers, rows, costs, unmarked, unmarked, names)

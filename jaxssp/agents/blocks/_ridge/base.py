@@ -100,6 +100,8 @@ class Fit(abc.ABC):
 class Ridge(abc.ABC):
     """The sums over the history, from `ridge`. They are compensated, so float32 does not drift."""
 
+    goal: Array | None = None  # [] int32: see `toward`.
+
     @abc.abstractmethod
     def add(self, space: Any, step: Transition, weight: Scalar = 1.0) -> "Ridge":
         """Add a step with the weight ω ≥ 0. If it is not `valid`, the sums stay as they are."""
@@ -107,6 +109,20 @@ class Ridge(abc.ABC):
     @abc.abstractmethod
     def fit(self, space: Any, regularizer: Scalar) -> Fit:
         """The regression on the steps so far, with λ = `regularizer`."""
+
+    def toward(self, goal: Array) -> "Ridge":
+        """The same sums, on a finite problem whose goal is one of its states, and may change.
+
+        From then on a step to the goal is summed by its `next_state`, like any other. `fit` takes
+        every step that ever led to `goal` for an end.
+        """
+        raise ValueError("sums can serve many goals only on up to buffer_size numbered states")
+
+    def short_of_goal(self, by_place: Array) -> Array:
+        """`by_place` [n, ...], with zeros for the next state that is the goal for now."""
+        if self.goal is None:
+            return by_place
+        return by_place.at[self.goal].set(0, wrap_negative_indices=False, mode="drop")
 
     def blank_fit(self, space: Any) -> Fit:
         """Zeros in the shape of a fit, to stand in until the first plan."""

@@ -40,6 +40,7 @@ class DenseFit(WeightFit):
 class DenseRidge(Ridge):
     regression: Regression  # Of the costs.
     arrivals: Sum  # [S, d] Σ ω φ over the steps that led to each state.
+    goal: Array | None = None
 
     @classmethod
     def empty(cls, space: Any) -> Self:
@@ -48,13 +49,16 @@ class DenseRidge(Ridge):
 
     def add(self, space: FiniteSpace, step: Transition, weight: Scalar = 1.0) -> "DenseRidge":
         regression, phi = with_cost(self.regression, space, step, weight)
-        arrivals = self.arrivals.add_at(step.next_state, phi, step.valid)  # The goal is dropped.
-        return DenseRidge(regression, arrivals)
+        arrivals = self.arrivals.add_at(step.next_state, phi, step.valid)  # State S is dropped.
+        return DenseRidge(regression, arrivals, self.goal)
+
+    def toward(self, goal: Array) -> "DenseRidge":
+        return DenseRidge(self.regression, self.arrivals, goal)
 
     def fit(self, space: Any, regularizer: Scalar) -> DenseFit:
         estimate = self.regression.solve(regularizer)
         widths = space.structure.widths(estimate.whiten, space.compact_table())
-        return DenseFit(estimate, estimate.solve(self.arrivals.value.T), widths)
+        return DenseFit(estimate, estimate.solve(self.short_of_goal(self.arrivals.value).T), widths)
 
     def _regress(self, fit: DenseFit, values: Array) -> Array:
         return matmul(fit.gain, values)

@@ -1,5 +1,6 @@
 """The regression for one-hot features: Λ is diagonal, and the sums are counts."""
 
+import dataclasses
 from typing import Self
 
 import jax
@@ -79,12 +80,20 @@ class DiagonalRidge(Ridge):
             slots,
         )
 
+    @property
+    def goal(self) -> Array | None:  # type: ignore[override]
+        return self.slots.goal
+
+    def toward(self, goal: Array) -> "DiagonalRidge":
+        return dataclasses.replace(self, slots=dataclasses.replace(self.slots, goal=goal))
+
     def status(self) -> Array:
         return self.slots.status()
 
     def fit(self, space: FiniteSpace | None, regularizer: Scalar) -> DiagonalFit:
         diagonal = self.visits.value + regularizer
-        moves = Moves(self.slots.successors, self.arrivals.value / diagonal)
+        arrivals = self.slots.short_of_goal(self.arrivals.value)
+        moves = Moves(self.slots.successors, arrivals / diagonal)
         return DiagonalFit(self.costs.value / diagonal, moves, lax.rsqrt(diagonal))
 
     def _regress(self, fit: DiagonalFit, values: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Problems whose goal is drawn anew for each episode."""

@@ -1,0 +1,263 @@
+"""A simulator with many goals, each of which is a ball around a point."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxssp._core._arguments import positive, real
+from jaxssp._core._identity import built_in
+from jaxssp._core._loops import iterate, replace_in_any_lane
+from jaxssp._core._programs import fixed
+from jaxssp._core._tree import pytree, strong
+from jaxssp.envs import _checks
+from jaxssp.envs._base import Env
+from jaxssp.envs._examples import walked
+from jaxssp.envs._features._named import named_features
+from jaxssp.envs._functions import FunctionEnv, function_space, state_of
+from jaxssp.envs._goals._problem import GoalEnv
+from jaxssp.envs._goals._spaces import GoalSpace, are_near, mask_of_state
+from jaxssp.envs._spaces import FunctionSpace, State
+
+_REDRAWS = 64  # Of a start and a goal that will not do.
+_SAMPLES = 1024  # Of the goals, to check them and to find their box.
+
+
+@pytree
+class _Source:
+    """Where goals come from."""
+
+    draw: Partial  # Of a key.
+    avoided: Array | None = None  # [n, ...] A goal that would count as one of these is redrawn.
+
+
+@pytree
+class SimulatedGoalEnv(GoalEnv):
+    """See `with_goals`."""
+
+    space: GoalSpace
+    base: Env
+    _start: Partial  # Of a key.
+    _drawn: _Source
+    _spared: _Source | None
+    _corners: Any  # (low, high), in the structure of what features see. None if not known.
+    reference: None = None
+    _place: Array | None = None  # [] Its number in a stack, from `envs.stack`.
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return () if self._place is None else self._place.shape
+
+    @property
+    def box(self) -> tuple[Any, Any] | None:
+        return jax.tree.map(np.asarray, self._corners)
+
+    def _seen(self, state: State) -> Any:
+        return self.space._input_of(state)
+
+    def reset(self, key: Array) -> State:
+        def redrawn(last: tuple[Array, State]) -> tuple[Array, State]:
+            key = jax.random.fold_in(last[0], 2)
+            return key, _pair(self._start, self._drawn.draw, key)
+
+        first = key, _pair(self._start, self._drawn.draw, key)
+        return iterate(redrawn, first, lambda last: self._will_do(last[1]), _REDRAWS)[1]
+
+    def _will_do(self, start: State) -> Array:
+        is_spared: Any = False
+        if (avoided := self._drawn.avoided) is not None:
+            is_spared = jax.vmap(lambda x: are_near(x, start["goal"], self.space.radius))(avoided)
+        return ~(self.space.is_reached(start) | jnp.any(is_spared))
+
+    def _reset_if(self, needed: Array, key: Array, state: State) -> State:
+        return replace_in_any_lane(needed, lambda: self.reset(key), state)
+
+    def _move(self, key: Array, state: State, action: Array) -> tuple[State, Array]:
+        return _moved(self.base, key, state, action)
+
+    def _checked_goal(self, goal: Any) -> Array:
+        return _checked([goal], state_of(self.reset)["goal"], None)[0]
+
+    def _with_function(self, features: Callable[[Any], Array]) -> "SimulatedGoalEnv":
+        space, seen = self.space, self._seen(state_of(self.reset))
+        new = function_space(features, seen, self.num_actions, space._mask)
+        changed = dataclasses.replace(space, _features=new._features, _layout=new._layout)
+        return dataclasses.replace(self, space=changed)
+
+    def constants(self) -> dict[str, Any]:
+        return {name: value for name, value in self.base.constants().items() if name == "c_min"}
+
+    def __repr__(self) -> str:
+        stack = f", batch_shape={self.batch_shape}" if self.batch_shape else ""
+        return f"SimulatedGoalEnv(num_actions={self.num_actions}, dim={self.dim}{stack})"
+
+
+def _moved(base: Env, key: Array, state: State, action: Array) -> tuple[State, Array]:
+    """A step of `base`. Where that would end an episode, it leads to a start."""
+    moved, cost, has_ended = base.step(key, state, action)
+    return base._reset_if(has_ended, jax.random.fold_in(key, 2), moved), cost
+
+
+@built_in
+def _pair(start: Partial, goal: Partial, key: Array) -> State:
+    state = {"state": start(key), "goal": goal(jax.random.fold_in(key, 1))}
+    return jax.tree.map(lambda part: strong(jnp.asarray(part)), state)
+
+
+@built_in
+def _wandered(base: Env, key: Array, state: State, action: Array) -> State:
+    return state | {"state": _moved(base, key, state["state"], action)[0]}
+
+
+@built_in
+def _never(state: State) -> Array:
+    return jnp.bool_(False)
+
+
+@built_in
+def _own_start(base: Env, key: Array) -> State:
+    return base.reset(key)
+
+
+@built_in
+def _one_of(goals: Array, key: Array) -> Array:
+    return goals[jax.random.randint(key, (), 0, len(goals), jnp.int32)]
+
+
+@built_in
+def _anywhere(low: Array, high: Array, key: Array) -> Array:
+    return low + (high - low) * jax.random.uniform(key, low.shape, jnp.float32).astype(float)
+
+
+def problem(
+    env: Env, goals: Any, held_out: Any, starts: Any, radius: Any, goal_of: Any, shared: bool
+) -> SimulatedGoalEnv:
+    """Check the goals, and give the problem its default features."""
+    if isinstance(env, FunctionEnv):
+        env = dataclasses.replace(env, _is_goal=Partial(_never), reference=None, _measures=None)
+    state = state_of(env.reset)
+    seen = env._seen(state)
+    start = Partial(_own_start, env) if starts is None else _start_of(starts, state)
+    goal_of = None if goal_of is None else fixed(goal_of, seen)
+    like = seen if goal_of is None else jax.eval_shape(goal_of, seen)
+    if not isinstance(like, jax.ShapeDtypeStruct):
+        raise ValueError("a goal is one array: pass goal_of=, a function from a state to that")
+    if radius is None and jnp.issubdtype(like.dtype, jnp.floating):
+        raise ValueError("a goal of real numbers needs radius=: how near to it a state must come")
+    radius = None if radius is None else jnp.asarray(positive("radius", radius), float)
+    box = env.box
+    goal_box = None
+    if goal_of is None and box is not None:
+        goal_box = tuple(np.reshape(corner, like.shape) for corner in box)
+    drawn, spared = _sources(goals, held_out, like, goal_box, radius)
+    if box is not None:
+        goal_box = goal_box or _box_around([drawn, spared])
+        box = tuple({"state": x, "goal": y} for x, y in zip(box, goal_box, strict=True))
+
+    inner = env.space._of_inputs() if isinstance(env.space, FunctionSpace) else env.space
+    first = Partial(_pair, start, drawn.draw)
+    space = function_space(
+        features=named_features("raw" if box is None else "tiles", box, {}),
+        state={"state": seen, "goal": state_of(drawn.draw)},
+        num_actions=env.num_actions,
+        action_mask=Partial(mask_of_state, inner),
+        examples=Partial(walked, first, Partial(_wandered, env), Partial(_never)),
+    )
+    own = {"_input": getattr(env.space, "_input", None), "_goal_of": goal_of, "radius": radius}
+    space = GoalSpace.of(space, **own, is_shared=shared)
+    built = SimulatedGoalEnv(space, env, start, drawn, spared, box)
+    for each in [built] if spared is None else [built, built.held_out]:
+        if not _has_trips(each):
+            raise ValueError(
+                "nearly every goal that is drawn is reached at the start, or is held out: pass "
+                "other goals, or a smaller radius"
+            )
+    return built
+
+
+@jax.jit
+def _has_trips(env: SimulatedGoalEnv) -> Array:
+    keys = jax.random.split(jax.random.key(0), _SAMPLES)
+    will_do = jax.vmap(lambda key: env._will_do(_pair(env._start, env._drawn.draw, key)))(keys)
+    return will_do.mean() > 0.25  # Then all of an episode's draws fail once in 10⁸ episodes.
+
+
+def _start_of(starts: Any, state: State) -> Partial:
+    if not callable(starts):
+        raise TypeError(f"on a simulator, starts must be a function of a key, not {starts!r}")
+    start = fixed(starts, draws=True)
+    if state_of(start) != state:
+        raise ValueError(f"starts(key) must be a state like {state}, not {state_of(start)}")
+    return start
+
+
+def _sources(
+    goals: Any, held_out: Any, like: Any, box: Any, radius: Array | None
+) -> tuple[_Source, _Source | None]:
+    def read(given: Any) -> Any:
+        """A function that draws goals, or an array of them."""
+        if isinstance(given, str):
+            if given != "all" or box is None or radius is None:
+                raise ValueError(
+                    "on a simulator, goals must be a list or a function of a key. They can be "
+                    f"'all' where they are points of a known box, with a radius; here {given!r}"
+                )
+            return Partial(_anywhere, *(jnp.asarray(corner, float) for corner in box))
+        reach = None if box is None else (box[0] - (radius or 0), box[1] + (radius or 0))
+        if not callable(given):
+            return _checked(given, like, reach)
+        draw = fixed(given, draws=True)
+        _checked(_some(draw), like, reach)
+        return draw
+
+    drawn, spared = read(goals), None
+    if isinstance(held_out, float) and not callable(drawn):
+        share = real("held_out, as a share of the goals", held_out, 0, 1, exclusive=True)
+        order = np.random.RandomState(0).permutation(len(drawn))
+        spared = drawn[order[: max(round(share * len(drawn)), 1)]]
+    elif held_out is not None:
+        spared = read(held_out)
+    if not callable(drawn) and isinstance(spared, jax.Array):
+        drawn = drawn[~jax.vmap(lambda x: (spared == x).reshape(len(spared), -1).all(1).any())(drawn)]
+        if not len(drawn):
+            raise ValueError("every goal is held out")
+    avoided = spared if callable(drawn) and not callable(spared) else None
+    if spared is not None:
+        spared = _Source(spared if callable(spared) else Partial(_one_of, spared))
+    return _Source(drawn if callable(drawn) else Partial(_one_of, drawn), avoided), spared
+
+
+def _some(draw: Partial) -> np.ndarray:
+    return np.asarray(jax.vmap(draw)(jax.random.split(jax.random.key(0), _SAMPLES)))
+
+
+def _checked(given: Any, like: Any, reach: Any) -> Array:
+    """[n, ...] Goals in the type of `like`. Each must be finite, and in the box `reach`."""
+    goals = _checks.numbers("the goals", given)
+    if goals.shape[1:] != like.shape or not goals.ndim or not len(goals):
+        raise ValueError(
+            f"goals must be a list of at least one, each of shape {list(like.shape)}, not an array "
+            f"of shape {list(goals.shape)}"
+        )
+    is_fine = np.isfinite(goals)
+    if not jnp.issubdtype(like.dtype, jnp.floating):
+        is_fine &= goals == np.nan_to_num(goals).astype(like.dtype)
+    if reach is not None:
+        is_fine &= (goals >= reach[0]) & (goals <= reach[1])
+    if not (is_fine := is_fine.reshape(len(goals), -1).all(axis=1)).all():
+        raise ValueError(
+            f"the goal {goals[is_fine.argmin()].tolist()} cannot be reached: no state of "
+            f"{like.dtype} in the problem's box comes near it"
+        )
+    return strong(jnp.asarray(goals, like.dtype))
+
+
+def _box_around(sources: list[_Source | None]) -> tuple[np.ndarray, np.ndarray]:
+    goals = np.concatenate([_some(each.draw) for each in sources if each is not None])
+    low, high = goals.min(axis=0).astype(float), goals.max(axis=0).astype(float)
+    return low, np.where(high > low, high, low + 1)
