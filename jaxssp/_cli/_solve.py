@@ -9,6 +9,7 @@ from jaxssp._cli._options import Options, parse, reading_input
 from jaxssp._core._archive import replacing, user_path
 from jaxssp.envs import FiniteEnv
 from jaxssp.envs._functions import LinearReference
+from jaxssp.envs._goals._finite import FiniteGoalEnv
 from jaxssp.experiment._tables import as_csv
 
 
@@ -27,6 +28,12 @@ def solve(
         raise ValueError(f"--out would overwrite the problem itself, {env}: choose another file")
     with reading_input():
         problem = jaxssp.envs.make(env, **parse(env_options))
+    if isinstance(problem, FiniteGoalEnv):
+        if states or out is not None:
+            raise ValueError("--states and --out need a problem with one goal")
+        print(f"{env}: {problem}")
+        _print_constants(jaxssp.solve(problem))
+        return 0
     if out is not None and not isinstance(problem, FiniteEnv):
         raise ValueError(f"--out needs a finite problem, and the states of {env} cannot be listed")
     print(f"{env}: {problem}")
@@ -38,16 +45,7 @@ def solve(
     if not isinstance(problem, FiniteEnv):
         raise ValueError(f"the optimum of {env} is not known, as its states cannot be listed")
     best, names = jaxssp.solve(problem), problem.state_names
-    rows = {
-        "V*(start)": best.initial_value,
-        "B*": best.b_star,
-        "T*": best.t_star,
-        "c_min": best.c_min,
-        "gap_min": best.gap_min,
-    }
-    for name, value in rows.items():
-        print(f"  {name:12}{value:.10g}")
-    print(f"  {'error bound':12}{best.error_bound:.1e}")
+    _print_constants(best)
     dead_ends = np.flatnonzero(best.reachable & np.isinf(best.values))
     if dead_ends.size:
         print(
@@ -69,3 +67,16 @@ def solve(
             file.write(as_csv(table, quote_text=True).encode())
         print(f"wrote {out}")
     return 0
+
+
+def _print_constants(best: jaxssp.Solution) -> None:
+    rows = {
+        "V*(start)": best.initial_value,
+        "B*": best.b_star,
+        "T*": best.t_star,
+        "c_min": best.c_min,
+        "gap_min": best.gap_min,
+    }
+    for name, value in rows.items():
+        print(f"  {name:12}{value:.10g}")
+    print(f"  {'error bound':12}{best.error_bound:.1e}")

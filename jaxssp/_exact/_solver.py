@@ -58,6 +58,13 @@ def _gaps(q_values: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.maximum(q_values - np.where(np.isfinite(values), values, 0.0)[..., None], 0.0)
 
 
+def least_gap(q_values: np.ndarray, values: np.ndarray, model: Model, error: float) -> float:
+    """The least Q* − V* that is not a tie, to the model's precision and the proved `error`."""
+    gaps = _gaps(q_values, values)
+    distinct = gaps > np.maximum(8 * model.precision * q_values, 2 * error)
+    return float(gaps[distinct].min(initial=np.inf))
+
+
 def optimum(model: Model, safe: np.ndarray, sure: np.ndarray) -> tuple[Any, ...]:
     """The optimal policy, V*, the hitting times and a proved error, from `safe_actions`."""
     proper = sure >= 0
@@ -85,8 +92,6 @@ def solve_model(model: Model) -> Solution:
         paying = counted & ~model.named_goals
     q_values = model.q_values(values, safe)
     q_values[np.arange(len(policy)), policy] = values
-    gaps = _gaps(q_values, values)[counted]
-    distinct = gaps > np.maximum(8 * model.precision * q_values[counted], 2 * error)
     return Solution(
         values=values,
         q_values=q_values,
@@ -97,7 +102,7 @@ def solve_model(model: Model) -> Solution:
         b_star=float(values[counted].max()),
         t_star=float(times[counted].max()),
         c_min=float(model.costs[paying][model.mask[paying]].min()),
-        gap_min=float(gaps[distinct].min(initial=np.inf)),
+        gap_min=least_gap(q_values[counted], values[counted], model, error),
         error_bound=error,
     )
 

@@ -19,7 +19,8 @@ from jaxssp._core._tree import in_default_float, num_bytes, pytree, take
 from jaxssp._rollout._driver_columns import length_of
 from jaxssp._rollout._driver_steps import StepReader
 from jaxssp._rollout._loop import Stream, stream_key, streams_of
-from jaxssp.agents._base import Agent, Frozen, Memory, Transition, listed
+from jaxssp.agents._base import Agent, Frozen, Memory, Transition, learner_in, listed
+from jaxssp.agents._goals._by_goal import ByGoal
 from jaxssp.envs._base import Env
 from jaxssp.envs._spaces import Space, State
 
@@ -128,8 +129,8 @@ class Driver:
             raise TypeError("Driver needs an Agent, and then a problem or an envs.make_space(...)")
         release_if_crowded()
         root = jax.random.key(np.uint32(root_seed(seed)))
-        streams = streams_of(jax.random.fold_in(root, 0))
-        self._setup = jax.device_put(_Setup(*in_default_float((agent, space)), streams))
+        streams, learner = streams_of(jax.random.fold_in(root, 0)), learner_in(space, agent)
+        self._setup = jax.device_put(_Setup(*in_default_float((learner, space)), streams))
         agent, own = self._setup.agent, self._setup.space
         memory = agent.init(own) if memory is None else agent.opened(own, memory)
         self._current = _owned(DriverState(memory, jnp.bool_(True), jnp.int32(0), jnp.int32(0)))
@@ -147,7 +148,9 @@ class Driver:
         states = self._reader.states([state])
         self._release_waiting(upcoming=states)
         state = take(states, 0)
-        if self._current.wants_plan:
+        memory = self._current.memory
+        is_stale = isinstance(self._setup.agent, ByGoal) and state["goal"] != memory.goal
+        if self._current.wants_plan or is_stale:
             planned, status = self._call(_plan, states, self._current, state)
             self._current = self._grow_or_raise(planned, int(status))
         return int(self._call(_act, states, self._current, state))
@@ -155,7 +158,7 @@ class Driver:
     def observe(self, state: Any, action: int, cost: float, next_state: Any, at_goal: bool) -> None:
         """Record a step. `at_goal` says that the episode has ended, which a time-out does not.
 
-        At the goal, `next_state` may be None.
+        At the goal, `next_state` may be None, unless the problem has many goals.
         """
         self.fit([state], [action], [cost], [next_state], [at_goal])
 

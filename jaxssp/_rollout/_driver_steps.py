@@ -19,6 +19,7 @@ from jaxssp._rollout._driver_columns import (
 from jaxssp._rollout._driver_parts import where_rows
 from jaxssp._rollout._driver_states import StateReader
 from jaxssp.agents._base import Transition
+from jaxssp.envs._goals._spaces import GoalSpace, ListedGoals
 from jaxssp.envs._spaces import FiniteSpace, Space, State
 
 
@@ -27,13 +28,28 @@ class StepReader:
 
     def __init__(self, space: Space, example: State = None) -> None:
         self._space = space
+        if isinstance(space, GoalSpace):
+            example = space.state_shapes()
         self._state_reader = StateReader(space, example)
 
     def states(self, states: Any, count: int | None = None, is_zipped: bool = False) -> State:
         """[n] A column of states, checked and made into arrays."""
         if isinstance(self._space, FiniteSpace):
             return indices_of("state", states, self._space.num_states, count)
-        return self._state_reader.states(states, count, is_zipped)
+        return self._listed("state", self._state_reader.states(states, count, is_zipped))
+
+    def _listed(self, name: str, states: State) -> State:
+        """`states`, after a check that a finite problem with many goals has each of them."""
+        if isinstance(space := self._space, ListedGoals):
+            indices_of(name, states["state"], space.base.num_states)
+            goals = indices_of("goal", states["goal"], space.base.num_states)
+            if not (is_known := np.asarray(space.rows)[goals] >= 0).all():
+                step = int(is_known.argmin())
+                raise ValueError(
+                    f"goal {goals[step]}{at_step(step, len(goals))} is neither among the problem's "
+                    "goals nor held out"
+                )
+        return states
 
     def steps(
         self, states: Any, actions: Any, costs: Any, next_states: Any, at_goal: Any
@@ -55,6 +71,8 @@ class StepReader:
             next_states = _next_numbers(next_states, at_goal, space.num_states)
         else:
             next_states = self._state_reader.next_states(next_states, states, at_goal, is_zipped)
+        if isinstance(space, GoalSpace):
+            _require_own_goals(space, states, self._listed("next_state", next_states), at_goal)
         if not (allowed := np.asarray(_are_allowed(space, states, actions))).all():
             step = int(allowed.argmin())
             raise ValueError(
@@ -68,6 +86,23 @@ class StepReader:
 @jax.jit
 def _are_allowed(space: Space, states: State, actions: Array) -> Array:
     return jax.vmap(lambda state, action: space.action_mask(state)[action])(states, actions)
+
+
+def _require_own_goals(space: GoalSpace, states: State, next_states: State, at_goal: Any) -> None:
+    """Refuse steps that would mislead an agent about the other goals."""
+    has_changed = np.reshape(states["goal"] != next_states["goal"], (len(at_goal), -1)).any(axis=1)
+    is_reached = np.asarray(_are_reached(space, next_states))
+    if (is_wrong := has_changed | (at_goal != is_reached)).any():
+        step = int(is_wrong.argmax())
+        raise ValueError(
+            f"next_state{at_step(step, len(at_goal))} must keep the goal of its state, and be at "
+            "that goal just if at_goal says so. With many goals, give it at the goal too"
+        )
+
+
+@jax.jit
+def _are_reached(space: GoalSpace, states: State) -> Array:
+    return jax.vmap(space.is_reached)(states)
 
 
 def _costs(values: Any) -> np.ndarray:

@@ -23,6 +23,7 @@ from jaxssp._rollout._run import make_job, require_single
 from jaxssp.agents import Agent, Frozen
 from jaxssp.agents._references import Memoryless
 from jaxssp.envs import Env, FiniteEnv
+from jaxssp.envs._goals._finite import FiniteGoalEnv
 from jaxssp.envs._values import _solved
 
 MAX_EPISODES = 2**24
@@ -38,7 +39,8 @@ def evaluate(env: Env, policy: Any, *, max_steps: int | None = None) -> np.ndarr
     many separate traps of over 10¹³ steps: more than 1,024, or than 2²⁵ / S.
 
     Args:
-        env: A finite problem. For any other, use `rollouts`.
+        env: A finite problem. For any other, use `rollouts`. With many goals, the result and a
+            policy's arrays have a first axis for `env.goals`.
         policy: A frozen agent, or [S] actions, or [S, A] probabilities.
         max_steps: Cut each episode off after this many steps, as `rollouts` does, and give the
             mean of what it has paid. As there, it pays nothing more in a state without actions.
@@ -51,16 +53,14 @@ def evaluate(env: Env, policy: Any, *, max_steps: int | None = None) -> np.ndarr
     >>> evaluate(coin, [0]).tolist(), evaluate(coin, [0], max_steps=3).tolist()
     ([2.0], [1.75])
     """
-    if isinstance(env, Env) and not isinstance(env, FiniteEnv):
+    if isinstance(env, Env) and not isinstance(env, FiniteEnv | FiniteGoalEnv):
         raise TypeError(
             f"jaxssp.evaluate needs a finite problem, not {type(env).__name__}: use jaxssp.rollouts"
         )
-    if isinstance(policy, Agent) and isinstance(env, FiniteEnv) and not env.batch_shape:
+    if isinstance(policy, Agent) and isinstance(env, Env) and not env.batch_shape:
         require_concrete("jaxssp.evaluate", policy)
         _require_fixed(policy)
-        if isinstance(policy, Frozen):
-            _require_no_nan(policy, env)
-        policy = policy.policy(env.space, None)
+        policy = _table_of(policy, env)
     return _solved.evaluate(env, policy, max_steps)
 
 
@@ -72,11 +72,18 @@ def _require_fixed(policy: Any) -> None:
         )
 
 
-def _require_no_nan(policy: Frozen, env: FiniteEnv) -> None:
-    policy.init(env.space)
-    is_finite = jax.vmap(functools.partial(policy._policy.is_finite, env.space))
-    if not is_finite(jnp.arange(env.num_states)).all():
-        raise ValueError("this policy's Q-values are NaN: freeze a seed that did not fail")
+def _table_of(policy: Agent, env: Any) -> np.ndarray:
+    """A fixed policy's choice in each state of a finite problem, and for each goal if it has many."""
+    states, shape = jnp.arange(env.num_states), [env.num_states]
+    if isinstance(env, FiniteGoalEnv):
+        states = jax.tree.map(jnp.ravel, jax.vmap(env.space.states_with)(env.goals))
+        shape = [len(env.goals), *shape]
+    if isinstance(policy, Frozen):
+        policy.init(env.space)
+        if not jax.vmap(functools.partial(policy._policy.is_finite, env.space))(states).all():
+            raise ValueError("this policy's Q-values are NaN: freeze a seed that did not fail")
+    table = np.asarray(policy.policy(env.space, None, states))
+    return table.reshape(*shape, *table.shape[1:])
 
 
 @pytree

@@ -17,6 +17,7 @@ from jaxssp.agents import uniform
 from jaxssp.agents._reduction import FiniteHorizon
 from jaxssp.envs import FiniteEnv
 from jaxssp.envs._checks import MAX_ENTRIES
+from jaxssp.envs._goals._finite import FiniteGoalEnv
 
 TRACED = "traced "  # Prefix of a hash that is comparable only under equal `hash_libraries`.
 
@@ -30,6 +31,8 @@ def of_problem(job: Job) -> tuple[str, Identity]:
         space = env.space.table if is_small else env.space._kept, env.space.mask
         tables = env.costs, env._targets, env._chances, env._hub_chances, env._move_costs
         arrays = space, tables, env._initial_states, env._initial_cdf, env._noise
+    elif isinstance(env, FiniteGoalEnv):
+        arrays = env._defining_parts()
     if has_own_code(env):
         bare = dataclasses.replace(job, agent=uniform(), probe=None)
         known = None if has_own_code(env.space) else env.space

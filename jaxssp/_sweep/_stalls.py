@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxssp._rollout._loop import Job
 from jaxssp.agents._advice import for_stall
-from jaxssp.envs import FiniteEnv
 
 LEAST_STEPS = 30_000
 _USUAL_EPISODES = 5  # A stall lasts at least this many of the seed's mean episodes.
@@ -31,7 +30,7 @@ class StallWatch:
             return
         env, lane = self._job.env, int(waited.argmax())
         usual = self._since[lane] / max(episodes[lane], 1)
-        pairs = env.num_states * env.num_actions if isinstance(env, FiniteEnv) else 0
+        pairs = env.num_states * env.num_actions if hasattr(env, "num_states") else 0
         advice = for_stall(self._job.agent, env.space)
         if advice and waited[lane] >= max(_USUAL_EPISODES * usual, _VISITS * pairs):
             self._warned.set()

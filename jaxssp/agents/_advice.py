@@ -7,7 +7,9 @@ import jax
 import numpy as np
 
 from jaxssp._core._identity import has_own_code
-from jaxssp.agents._base import Agent, Frozen
+from jaxssp.agents._base import Agent, Frozen, learner_in
+from jaxssp.agents._goals._by_goal import ByGoal
+from jaxssp.agents._goals._wrapper import Wrapper
 from jaxssp.agents._levis import Levis
 from jaxssp.agents._lsvi_adaptive import LsviAdaptive, lsvi_adaptive
 from jaxssp.agents._neural._dqn import Dqn
@@ -15,6 +17,7 @@ from jaxssp.agents._neural._lsvi import LsviNeural
 from jaxssp.agents._temporal_difference import TemporalDifference
 from jaxssp.envs._base import Env, wander
 from jaxssp.envs._features._structures import Sparse
+from jaxssp.envs._goals._problem import GoalEnv
 from jaxssp.envs._spaces import FiniteSpace, Space
 
 _TOLERATED_RATIOS = 0.01, 10  # Of λ to the largest ‖φ‖².
@@ -27,6 +30,8 @@ def warn_of_misfit(agent: Agent, env: Env) -> None:
     is_linear = {"regularizer", "radius", "step_size"} & settings.keys()
     if not is_linear or has_own_code(agent) or isinstance(agent, Levis):
         return
+    if isinstance(env, GoalEnv) and isinstance(learner_in(env.space, agent), ByGoal):
+        env = env.base
     is_one_hot = env.space.structure.kind == "one-hot"
     if is_one_hot and env.bases is not None and not isinstance(agent, TemporalDifference):
         warnings.warn(
@@ -131,6 +136,8 @@ def _differs(value: Any, default: Any) -> bool:
 
 def for_stall(agent: Agent, space: Space) -> str | None:
     """Advice on why `agent` fails to reach the goal and what to try, or None if there is none."""
+    if isinstance(learner := learner_in(space, agent), Wrapper):
+        space = learner.inner_space(space)
     settings, is_one_hot = agent.settings(), space.structure.kind == "one-hot"
     if has_own_code(agent):
         return None

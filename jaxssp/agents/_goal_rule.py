@@ -49,7 +49,9 @@ class GoalTable(Rule):
 
     def _flat(self, state: State) -> tuple[TableRule, Array, Array]:
         """One table for all pairs of a goal and a state, a pair's place in it, and if it has one."""
-        parts = jax.tree.map(lambda x: jnp.reshape(x, (-1, *x.shape[2:])), (self.choices, self.values))
+        parts = jax.tree.map(
+            lambda x: jnp.reshape(x, (-1, *x.shape[2:])), (self.choices, self.values)
+        )
         row = jnp.asarray(self.rows)[state["goal"]]
         return TableRule(*parts), row * len(self.rows) + state["state"], row >= 0
 

@@ -47,7 +47,9 @@ class LsviAdaptive(Agent, RegressionSettings):
     def _for_goals(self, space: Any) -> Agent:
         if self.serves_all_goals(space) and isinstance(self.for_space(space.base), LeastSquares):
             return ByGoal(self)
-        return Hindsight(self) if isinstance(self.for_space(space), Replay) else self
+        if isinstance(chosen := self.for_space(space), Replay):
+            return Hindsight(dataclasses.replace(chosen, is_wary=True))
+        return self
 
     def init(self, space: Space) -> Memory:
         return self.for_space(space).init(space)

@@ -14,7 +14,15 @@ from jaxssp.agents._replay._rule import ReplayRule
 from jaxssp.agents._rules import FORMAT_VERSION, MemoryRule
 from jaxssp.agents.blocks import LinearRule, Rule, SparseRule, TableRule
 
-_RULES: list[type[Rule]] = [TableRule, LinearRule, SparseRule, ReplayRule, NetworkRule, GoalTable, MemoryRule]
+_RULES: list[type[Rule]] = [
+    TableRule,
+    LinearRule,
+    SparseRule,
+    ReplayRule,
+    NetworkRule,
+    GoalTable,
+    MemoryRule,
+]
 
 
 def policy_of(header: dict[str, Any], arrays: dict[str, Any]) -> Frozen:

@@ -21,7 +21,6 @@ from jaxssp.agents._base import (
     look_alike,
     sometimes_random,
 )
-from jaxssp.agents._goals._hindsight import Hindsight
 from jaxssp.agents._settings import setting
 from jaxssp.agents.blocks import (
     LinearRule,
@@ -129,10 +128,6 @@ class TemporalDifference(Agent):
                 f"for: raise trace_steps to 3 / (1 − trace_decay), or to {_MAX_TRACE_STEPS:,}"
             )
         return self
-
-    def _for_goals(self, space: Space) -> Agent:
-        # SARSA's traces would credit one goal with the actions that were chosen for another.
-        return Hindsight(self) if self.target == "greedy" else self
 
     def work_size(self, space: Space) -> int:
         active = space.structure.active

@@ -21,6 +21,8 @@ from jaxssp.envs._families._racetrack import racetrack
 from jaxssp.envs._families._tabular import chain, deep_sea, lottery, random_mdp
 from jaxssp.envs._features._attaching import with_features
 from jaxssp.envs._features._named import SIZES
+from jaxssp.envs._goals._building import with_goals
+from jaxssp.envs._goals._moves import is_map_file
 from jaxssp.envs._noise import with_cost_noise
 from jaxssp.envs._readers._files import load
 
@@ -43,18 +45,22 @@ BUILT_IN: dict[str, Callable[..., Env]] = {
     "lottery": lottery,
     "racetrack": racetrack,
 }
+_OF_GOALS = "goals", "held_out", "starts", "radius", "shared"
 
 
 def make(name: str, *, cost_noise: str | None = None, **options: Any) -> Env:
     """Build a built-in problem by name, or load one from a file.
 
     `cost_noise` is as for `with_cost_noise`. `features` and its sizes are as for `with_features`.
-    The other options are the problem's own. Where that has a `side` of its own, as `navigation`
-    does, write `feature_side`.
+    `goals`, and with it `held_out`, `starts`, `radius` and `shared`, are as for `with_goals`. The
+    other options are the problem's own. Where that has a `side` of its own, as `navigation` does,
+    write `feature_side`.
 
     >>> make("lower-bound", dim=3)
     FiniteEnv(num_states=1, num_actions=4, dim=3)
     """
+    if "goals" in options:
+        return _with_goals(name, cost_noise, options)
     if cost_noise is not None:
         return with_cost_noise(make(name, **options), cost_noise)
     own = options_of(name)
@@ -64,8 +70,22 @@ def make(name: str, *, cost_noise: str | None = None, **options: Any) -> Env:
     if Path(name).suffix:
         return load(name, **options)
     for option in options:
-        choice(f"option of {name}", option, list(dict.fromkeys([*own, "cost_noise", "features"])))
+        choice(
+            f"option of {name}",
+            option,
+            list(dict.fromkeys([*own, "cost_noise", "features", "goals"])),
+        )
     return BUILT_IN[name](**options)
+
+
+def _with_goals(name: str, cost_noise: str | None, options: dict[str, Any]) -> Env:
+    if "features" in options:
+        features, sizes = options.pop("features"), split_sizes(options, options_of(name))
+        return with_features(_with_goals(name, cost_noise, options), features, **sizes)
+    if is_map_file(name) and cost_noise is None and not {"initial", "goal"} & options.keys():
+        return with_goals(name, **options)
+    own = {option: options.pop(option) for option in _OF_GOALS if option in options}
+    return with_goals(make(name, cost_noise=cost_noise, **options), **own)
 
 
 def options_of(name: str) -> Mapping[str, Any]:

@@ -206,9 +206,7 @@ def exact(env: Env, caller: str) -> tuple[Model, Solution]:
     """The float64 model and solution that a finite problem carries."""
     require_concrete(caller, env)
     if not isinstance(env, FiniteEnv):
-        raise TypeError(
-            f"{caller} needs a finite problem from jaxssp.envs, not {type(env).__name__}"
-        )
+        raise TypeError(f"{caller} needs a finite problem with one goal, not {type(env).__name__}")
     if env._exact is None:
         raise ValueError(f"{caller} needs a solved problem, and envs.unchecked solves nothing")
     return _tree.unseal(env._exact)

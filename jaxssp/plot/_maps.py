@@ -14,6 +14,8 @@ from jaxssp._rollout._result import Result
 from jaxssp.agents import Agent, Frozen
 from jaxssp.envs import Env, FiniteEnv
 from jaxssp.envs._families._gridworld import MOVES
+from jaxssp.envs._goals._finite import FiniteGoalEnv
+from jaxssp.envs._goals._problem import GoalEnv
 from jaxssp.envs._values._solved import solve
 from jaxssp.plot._canvas import axes, literal
 from jaxssp.plot._layout import fit_lettering, set_title
@@ -66,6 +68,12 @@ def _memory(agent: Agent | None, result: Result | None) -> Any:
     return result.agent_state
 
 
+def _needed(env: Env, goal: Any) -> Any:
+    if isinstance(env, GoalEnv) and goal is None:
+        raise ValueError("this problem has many goals: pass goal=, the one to draw for")
+    return goal
+
+
 def _optimal(env: Env, states: Any, what: str) -> np.ndarray:
     """V* or an optimal action, for `what` "values" or "policy"."""
     if isinstance(env, FiniteEnv):
@@ -89,6 +97,7 @@ def values(
     where: Any = None,
     plane: tuple[int, int] | None = None,
     through: Any = None,
+    goal: Any = None,
 ) -> Axes:
     """Draw V*, or what `agent` has learned in one seed's `result`, or a finite problem's `values`.
 
@@ -106,20 +115,24 @@ def values(
         plane: The two coordinates that vary; by default the first two. They run across and up, or
             on a finite problem down and across.
         through: A point that gives the other coordinates; by default a start.
+        goal: On a problem with many goals, the one to draw for.
     """
-    image = plane_of(env, where, result, plane, through)
+    image = plane_of(env, where, result, plane, through, _needed(env, goal))
     if values is not None:
-        expected = (env.num_states if isinstance(env, FiniteEnv) else int(image.shown.sum()),)
+        is_finite = isinstance(env, FiniteEnv | FiniteGoalEnv)
+        expected = (env.num_states if is_finite else int(image.shown.sum()),)  # type: ignore[attr-defined]
         if np.shape(values) != expected:
             raise ValueError(f"values must have shape {expected}, not {np.shape(values)}")
         title, numbers = "value", np.asarray(values)
-        numbers = numbers[image.states] if isinstance(env, FiniteEnv) else numbers
+        if is_finite:
+            numbers = numbers[image.states if goal is None else image.states["state"]]
     elif agent is None and result is None:
         title, numbers = "optimal value", _optimal(env, image.states, "values")
     else:
         memory = _memory(agent, result)
         with tracing_as(object() if has_own_code((agent, env.space)) else None):
-            q_values = jax.jit(Agent.fresh_q_values)(agent, env.space, memory, image.states)
+            read = jax.jit(type(agent).fresh_q_values)  # type: ignore[union-attr]
+            q_values = read(agent, env.space, memory, image.states)
         title, numbers = "learned value", np.maximum(np.min(q_values, axis=1), 0)
     ax = _draw_background(image, ax, title)
     _paint(image, ax, numbers)
@@ -135,12 +148,13 @@ def policy(
     where: Any = None,
     plane: tuple[int, int] | None = None,
     through: Any = None,
+    goal: Any = None,
 ) -> Axes:
     """Draw the optimal policy, or what `agent` has learned in one seed's `result`.
 
     Moves are arrows, and other actions are colours. The arguments are those of `values`.
     """
-    image = plane_of(env, where, result, plane, through)
+    image = plane_of(env, where, result, plane, through, _needed(env, goal))
     if agent is None and result is None:
         title, actions = "optimal policy", _optimal(env, image.states, "policy")
     else:

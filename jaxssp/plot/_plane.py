@@ -16,6 +16,7 @@ from jaxssp.envs import Env, FiniteEnv
 from jaxssp.envs._base import Canvas, wander
 from jaxssp.envs._features._boxes import without_keys
 from jaxssp.envs._functions import FunctionEnv
+from jaxssp.envs._goals._problem import GoalEnv
 
 _ARROWS_A_SIDE, _PIXELS_A_SIDE = 24, 64
 _MAX_PIXELS = 2**22
@@ -34,11 +35,20 @@ class Plane:
 
 
 def plane_of(
-    env: Env, where: Any, result: Result | None, plane: Any = None, through: Any = None
+    env: Env,
+    where: Any,
+    result: Result | None,
+    plane: Any = None,
+    through: Any = None,
+    goal: Any = None,
 ) -> Plane:
     """Lay out the states of `env`. The other arguments are as for `plot.values`."""
     if env.batch_shape:
         raise ValueError("a picture needs one problem, not a stack")
+    if isinstance(env, GoalEnv):
+        return _for_goal(env, plane_of(env.base, where, None, plane, through), goal)
+    if goal is not None:
+        raise ValueError("goal= is for a problem from envs.with_goals")
     if not isinstance(env, FiniteEnv):
         return _of_points(env, where, result, plane, through)
     if where is not None:
@@ -51,6 +61,22 @@ def plane_of(
             "and column"
         )
     return _of_cells(env, _cut(env, env.coordinates, plane, through), False)
+
+
+def _for_goal(env: GoalEnv, image: Plane, goal: Any) -> Plane:
+    """The plane through the moves of `env`, with `goal` marked on it and put in its states."""
+
+    def locate(states: Any) -> np.ndarray:
+        return image.locate(states["state"])
+
+    if goal is None:
+        return dataclasses.replace(image, locate=locate)
+    goal = env._checked_goal(goal)
+    states = jax.vmap(lambda state: {"state": state, "goal": goal})(image.states)
+    is_reached, at_goal = np.asarray(jax.vmap(env.space.is_reached)(states)), image.goal.copy()
+    at_goal[image.shown] = is_reached
+    states, shown = jax.tree.map(lambda x: x[~is_reached], states), image.shown & ~at_goal
+    return dataclasses.replace(image, shown=shown, goal=at_goal, states=states, locate=locate)
 
 
 def _axes_and_point(plane: Any, through: Any, default: Any) -> tuple[list[int], np.ndarray]:

@@ -55,7 +55,9 @@ class ByGoal(Wrapper):
         return self.agent.act(space.base, memory.inner, key, state["state"])
 
     def observe(self, space: Any, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
-        places = {name: getattr(step, name)["state"] for name in ("state", "next_state", "upcoming")}
+        places = {
+            name: getattr(step, name)["state"] for name in ("state", "next_state", "upcoming")
+        }
         inner, wants_plan = self.agent.observe(
             space.base, memory.inner, dataclasses.replace(step, **places)
         )

@@ -1,15 +1,14 @@
 """Showing an agent its own steps again, as if they had been meant for other goals."""
 
 import dataclasses
-import os
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxssp._core._arguments import integer
-from jaxssp._core._loops import replace_in_any_lane, varying, while_any_lane
+from jaxssp._core._loops import while_any_lane
 from jaxssp._core._tree import pytree, pytree_around_users_code, take
 from jaxssp.agents._base import Agent, Memory, Transition
 from jaxssp.agents._goals._wrapper import Wrapper, map_parts
@@ -19,76 +18,70 @@ from jaxssp.agents.blocks import Rule, select
 from jaxssp.envs._goals._spaces import GoalSpace
 from jaxssp.envs._spaces import Space, State
 
-def X(n, d): return float(os.environ.get(n, d))
-STRETCH = int(X("P", 32))  # The real steps between two replays, and the steps that are shown together.
-KEPT = int(X("KEPT", 1024))  # The latest steps.
-FARTHEST = X("FAR", 64)  # Steps from one goal to the next.
-
-
-@pytree
-class _Trail:
-    """A ring of the latest steps: step number i is at i % KEPT."""
-
-    states: State
-    actions: Array
-    costs: Array
-    next_states: State
-    legs: Array  # [KEPT] int32: equal for steps that followed each other without a break.
+STRETCH = 32  # The steps that are shown again together, as soon as they have been taken.
+GAPS = 2, 12  # The fewest and the most steps from one goal to the next.
+REPLAYS = 2
 
 
 @pytree
 class _Memory:
     inner: Memory
-    wants_plan: Array  # [] bool: the inner agent does.
-    trail: _Trail
+    stretch: Transition  # [STRETCH] Step number i is at i % STRETCH.
     steps: Array  # [] int32
-    shown: Array  # [] int32: `steps` at the last replay.
-    leg: Array
 
 
 @pytree_around_users_code
 class Hindsight(Wrapper):
-    """See `in_hindsight`."""
+    """See `in_hindsight`. The inner agent takes a state and a goal for one ordinary state."""
 
     agent: Agent
-    replays: int = setting(integer, default=int(X("K", 4)))
+    replays: int = setting(integer, default=REPLAYS)
 
-    def init(self, space: Any) -> _Memory:
-        states = jax.tree.map(lambda x: jnp.zeros((KEPT, *x.shape[1:]), x.dtype), jax.eval_shape(space._examples, space))
-        whole, zero = jnp.zeros(KEPT, jnp.int32), jnp.int32(0)
-        trail = _Trail(states, whole, jnp.zeros(KEPT), states, whole)
-        return _Memory(self.agent.init(space.unshared), jnp.bool_(True), trail, zero, zero, zero)
+    sharing: ClassVar[str] = "hindsight"
+
+    def inner_space(self, space: Any) -> Space:
+        return space.unshared
+
+    def init(self, space: Space) -> _Memory:
+        if not isinstance(space, GoalSpace):
+            raise ValueError("in_hindsight needs a problem from envs.with_goals")
+        zero, no, state = jnp.int32(0), jnp.bool_(False), space.state_shapes()
+        step = Transition(state, zero, jnp.zeros(()), state, no, None, no)
+        stretch = jax.tree.map(lambda x: jnp.zeros((STRETCH, *x.shape), x.dtype), step)
+        return _Memory(self.agent.init(space.unshared), stretch, zero)
 
     def plan(self, space: Any, memory: _Memory, key: Array, state: State) -> _Memory:
-        replaying, planning = jax.random.split(key)
-        is_due = memory.steps - memory.shown >= STRETCH
-
-        def replay(carry):
-            count, inner = carry
-            active = is_due & (count < self.replays)
-            steps = _relabeled(space, memory, jax.random.fold_in(replaying, count), count)
-            steps = dataclasses.replace(steps, valid=steps.valid & active)
-            def show(inner, step):
-                return self.agent.observe(space.unshared, inner, step)[0], None
-            return count + 1, lax.scan(show, inner, steps)[0]
-
-        inner = while_any_lane(lambda c: is_due & (c[0] < self.replays), replay, (jnp.int32(0), memory.inner))[1]
-        inner = map_parts(Payments, lambda _, real: real, inner, memory.inner)
-        inner = replace_in_any_lane(memory.wants_plan, lambda: self.agent.plan(space.unshared, inner, planning, state), inner)
-        shown = jnp.where(is_due, memory.steps, memory.shown)
-        return dataclasses.replace(memory, inner=inner, wants_plan=jnp.bool_(False), shown=shown)
+        inner = self.agent.plan(space.unshared, memory.inner, key, state)
+        return dataclasses.replace(memory, inner=inner)
 
     def act(self, space: Any, memory: _Memory, key: Array, state: State) -> Array:
         return self.agent.act(space.unshared, memory.inner, key, state)
 
+    def _shown(self, space: Any, inner: Memory, step: Transition) -> tuple[Memory, Array]:
+        after, wants_plan = self.agent.observe(space.unshared, inner, step)
+        return after if self.agent.skips_padding else select(step.valid, after, inner), wants_plan
+
     def observe(self, space: Any, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
-        inner, wants_plan = self.agent.observe(space.unshared, memory.inner, step)
-        row = _Trail(step.state, step.action, step.cost, step.next_state, memory.leg)
-        place = jnp.where(step.valid, memory.steps % KEPT, KEPT)
-        trail = jax.tree.map(lambda ring, x: ring.at[place].set(x, mode="drop"), memory.trail, row)
+        real, wants_plan = self._shown(space, memory.inner, step)
+        place = jnp.where(step.valid, memory.steps % STRETCH, STRETCH)
+        stretch = jax.tree.map(
+            lambda kept, new: kept.at[place].set(jnp.asarray(new, kept.dtype), mode="drop"),
+            memory.stretch,
+            dataclasses.replace(step, upcoming=None),
+        )
         steps = memory.steps + step.valid
-        after = _Memory(inner, jnp.where(step.valid, wants_plan, memory.wants_plan), trail, steps, memory.shown, memory.leg + (step.valid & step.at_goal))
-        return after, after.wants_plan | (steps - memory.shown >= STRETCH)
+        replays = jnp.where(step.valid & (steps % STRETCH == 0), self.replays, 0)
+
+        def replay(carry: tuple[Array, Memory]) -> tuple[Array, Memory]:
+            count, inner = carry
+            key = jax.random.fold_in(jax.random.fold_in(jax.random.key(0), steps), count)
+            shown = relabeled(space, stretch, key, count < replays)
+            return count + 1, lax.scan(lambda *pair: self._shown(space, *pair), inner, shown)[0]
+
+        _, inner = while_any_lane(lambda carry: carry[0] < replays, replay, (jnp.int32(0), real))
+        # Only real steps ask for plans, and only they count towards the costs and the episodes.
+        inner = map_parts(Payments, lambda _, paid: paid, inner, real)
+        return _Memory(inner, stretch, steps), wants_plan
 
     def q_values(self, space: Any, memory: _Memory, state: State) -> Array:
         return self.agent.q_values(space.unshared, memory.inner, state)
@@ -102,30 +95,37 @@ class Hindsight(Wrapper):
     def frozen_rule(self, space: Any, memory: _Memory, bonus: bool) -> Rule:
         return self.agent.frozen_rule(space.unshared, memory.inner, bonus)
 
-    sharing = "hindsight"
-    def inner_space(self, space): return space.unshared
+
+def relabeled(space: GoalSpace, stretch: Transition, key: Array, valid: Array) -> Transition:
+    """[n] The steps, cut into pieces of one random length, each with the goal that it ends at.
+
+    A piece also ends where an episode did. A step that starts at its new goal is not `valid`.
+    """
+    length, phase = jax.random.uniform(key, (2,), jnp.float32)
+    gap = (GAPS[0] * ((GAPS[1] + 1) / GAPS[0]) ** length).astype(jnp.int32)
+    times = jnp.arange(len(stretch.cost), dtype=jnp.int32)
+    is_last = stretch.at_goal | (times % gap == (phase * gap).astype(jnp.int32))
+    ends = lax.cummin(jnp.where(is_last, times, len(times) - 1), reverse=True)
+    goals = jax.vmap(space.goal_of)(take(stretch.next_state, ends))
+    goals = goals.astype(stretch.state["goal"].dtype)
+    here, there = (states | {"goal": goals} for states in (stretch.state, stretch.next_state))
+    is_reached = jax.vmap(space.is_reached)
+    valid &= ~is_reached(here) & jax.vmap(space.knows)(goals)
+    return Transition(here, stretch.action, stretch.cost, there, is_reached(there), there, valid)
 
 
-def _relabeled(space, memory, key, count):
-    back, far, phase, other, mode = jax.random.uniform(key, (5,), jnp.float32)
-    held, trail = jnp.minimum(memory.steps, KEPT), memory.trail
-    first = memory.steps - STRETCH - jnp.where(count == 0, 0, back ** X("REC", 2) * (held - STRETCH)).astype(jnp.int32)
-    times = first + jnp.arange(STRETCH)
-    gap = (X("NEAR", 4) * (FARTHEST / X("NEAR", 4)) ** far).astype(jnp.int32)
-    ends = times + ((phase * gap).astype(jnp.int32) - times) % gap
-    order = memory.steps - held + jnp.arange(KEPT)
-    legs = jnp.where(order < memory.steps, trail.legs[order % KEPT], 2**31 - 1)
-    last = order[0] + jnp.searchsorted(legs, trail.legs[times % KEPT], "right") - 1
-    ends = jnp.minimum(ends, last) if X("CLIP", 1) else jnp.minimum(ends, memory.steps - 1)
-    ends = jnp.where(mode < X("RAND", 0), (other * held).astype(jnp.int32), ends)
-    goals = jax.vmap(space.goal_of)(take(trail.next_states, ends % KEPT))
-    if X("JIT", 0):
-        noise = jax.random.normal(jax.random.fold_in(key, 1), goals.shape[1:])
-        goals += X("JIT", 0) * space.radius * noise
-    rows = take(trail, times % KEPT)
-    here, there = (states | {"goal": goals} for states in (rows.states, rows.next_states))
-    valid = ~jax.vmap(space.is_reached)(here) & jax.vmap(space.knows)(goals)
-    return Transition(here, rows.actions, rows.costs, there, jax.vmap(space.is_reached)(there), there, valid)
+def in_hindsight(agent: Agent, *, replays: int = REPLAYS) -> Agent:
+    """Let an agent of your own learn of the goals that it passes (Andrychowicz et al. 2017).
 
+    After every 32 steps, it observes them again, with the states that it then came to as their
+    goals. Such goals were reached by definition, so where moves are random they look too easy.
+    Only real steps can ask for a plan.
 
-def in_hindsight(agent): return Hindsight(agent)
+    Args:
+        agent: It must learn from actions that it would not choose, and have room for the steps.
+            The built-in agents that replay stored steps need no wrapping.
+        replays: How often each step is shown again.
+    """
+    if not isinstance(agent, Agent):
+        raise TypeError(f"in_hindsight needs an Agent, not {type(agent).__name__}")
+    return Hindsight.from_settings(locals())

@@ -16,12 +16,15 @@ from jaxssp.agents._base import (
 )
 from jaxssp.agents._outlook import Outlook
 from jaxssp.agents._replay._history import STRETCH, History
+from jaxssp.agents._replay._models import SparseModel, read
 from jaxssp.agents._replay._rule import ReplayRule
 from jaxssp.agents.blocks import Rule, fold, least_index, once
 from jaxssp.envs._spaces import Space, State
 
 MAX_DENSE = 2048
 RUINOUS = 4  # An action that loses this many episodes' cost is not forced, however new it is.
+WARY_STEPS = 100  # To a wary agent, an untried action costs as much as so many cheap steps.
+CHEAP_SHARE = 1 / 8  # A cheap step is the cheapest seen, or this share of the mean if that is more.
 
 
 @pytree
@@ -30,6 +33,7 @@ class Replay(Agent):
 
     bonus_scale: Scalar
     buffer_size: int = static()
+    is_wary: bool = static(default=False)  # What it has not tried looks dear, and not free.
     name: str = static(default="replay")
 
     skips_padding: ClassVar[bool] = True
@@ -42,7 +46,13 @@ class Replay(Agent):
         return History.empty(space, self.buffer_size)
 
     def plan(self, space: Space, memory: History, key: Array, state: State) -> History:
-        return dataclasses.replace(memory, model=memory.model.refitted(memory.payments.steps))
+        paid, model = memory.payments, memory.model.refitted(memory.payments.steps)
+        if self.is_wary and isinstance(model, SparseModel) and state is not None:
+            # Hindsight shows one action that leads to a goal. If the others looked free, it would
+            # teach the agent to avoid that one.
+            cheap = jnp.maximum(jnp.minimum(paid.least, paid.largest), CHEAP_SHARE * paid.per_step)
+            model = model.expecting(WARY_STEPS * cheap, read(space, state))
+        return dataclasses.replace(memory, model=model)
 
     def q_values(self, space: Space, memory: History, state: State) -> Array:
         outlook = memory.outlook(self.bonus_scale)
@@ -72,7 +82,9 @@ class Replay(Agent):
 
     def observe(self, space: Space, memory: History, step: Transition) -> tuple[History, Array]:
         memory = memory.observe(space, step, self.bonus_scale)
-        return memory, memory.payments.steps >= memory.model.next_fit
+        steps = memory.payments.steps
+        has_doubled = self.is_wary and steps & (steps - 1) == 0
+        return memory, (steps >= memory.model.next_fit) | has_doubled
 
     def status(self, memory: History) -> Array:
         return memory.status()

@@ -99,6 +99,13 @@ class SparseModel:
     def refitted(self, steps: Array) -> Self:
         return self
 
+    def expecting(self, value: Array, features: Any) -> "SparseModel":
+        """The model in which a state like this one has Q = `value`, if it has never been met."""
+        if isinstance(features, tuple):
+            value *= features[1].sum() / or_one(jnp.abs(features[1]).sum()) ** 2
+        values = jnp.where(self.tallies[:, 0] == 0, value, self.weights.values)
+        return dataclasses.replace(self, weights=dataclasses.replace(self.weights, values=values))
+
     def moved(
         self, features: Any, actions: Array, errors: Array, slowing: Array, valid: Array
     ) -> "SparseModel":

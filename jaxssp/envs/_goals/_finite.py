@@ -140,9 +140,10 @@ class FiniteGoalEnv(GoalEnv):
         return np.int32(state)
 
     def _with_function(self, features: Callable[[Any], Array]) -> "FiniteGoalEnv":
-        if (coordinates := self.base.coordinates) is None:
+        if (coordinates := self.base.coordinates) is None or not callable(features):
             raise ValueError(
-                "this problem's states have no coordinates: give it its features before its goals"
+                "features of a state and a goal are a function of both one's coordinates on a map. "
+                "For features of the states alone, call with_features before with_goals"
             )
         points = jnp.asarray(coordinates, float)
         joint = as_features(features, dict.fromkeys(_STATE, points[0])).of(Partial(_at, points))

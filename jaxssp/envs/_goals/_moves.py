@@ -74,8 +74,8 @@ def _reopened(model: Model) -> Model:
     if model.ends is not None and model.ends.goals.max() >= states:
         if model.features is not None:
             raise ValueError(
-                "this problem has no features for the cells that were its goal: give it its "
-                "features after its goals, with envs.with_features"
+                "this map has no features for the cells that are its goal: call with_features "
+                "after with_goals"
             )
         states = int(model.ends.goals.max()) + 1
     initial = np.pad(model.initial, (0, states - model.num_states))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
 from jaxssp._core._arguments import positive, real
@@ -16,8 +17,9 @@ from jaxssp._core._loops import iterate, replace_in_any_lane
 from jaxssp._core._programs import fixed
 from jaxssp._core._tree import pytree, strong
 from jaxssp.envs import _checks
-from jaxssp.envs._base import Env
+from jaxssp.envs._base import Env, wander
 from jaxssp.envs._examples import walked
+from jaxssp.envs._features._boxes import without_keys
 from jaxssp.envs._features._named import named_features
 from jaxssp.envs._functions import FunctionEnv, function_space, state_of
 from jaxssp.envs._goals._problem import GoalEnv
@@ -26,6 +28,7 @@ from jaxssp.envs._spaces import FunctionSpace, State
 
 _REDRAWS = 64  # Of a start and a goal that will not do.
 _SAMPLES = 1024  # Of the goals, to check them and to find their box.
+_MOST_TILED_AXES = 7  # Of a state and a goal together. On more, the default features are raw.
 
 
 @pytree
@@ -150,19 +153,25 @@ def problem(
     if radius is None and jnp.issubdtype(like.dtype, jnp.floating):
         raise ValueError("a goal of real numbers needs radius=: how near to it a state must come")
     radius = None if radius is None else jnp.asarray(positive("radius", radius), float)
-    box = env.box
-    goal_box = None
-    if goal_of is None and box is not None:
-        goal_box = tuple(np.reshape(corner, like.shape) for corner in box)
+    box = None if env.box is None else tuple(_shaped(corner, seen) for corner in env.box)
+    goal_box = box if goal_of is None else None
     drawn, spared = _sources(goals, held_out, like, goal_box, radius)
-    if box is not None:
-        goal_box = goal_box or _box_around([drawn, spared])
+    if goal_box is None and like.size <= _MOST_TILED_AXES:
+        points = [_some(each.draw) for each in (drawn, spared) if each is not None]
+        if goal_of is None:  # The goals are states, and so show where those lie.
+            box = goal_box = _box_around([*points, env._seen(wander(env)[0])])
+        else:
+            goal_box = _box_around(points)
+    if box is not None and goal_box is not None:
         box = tuple({"state": x, "goal": y} for x, y in zip(box, goal_box, strict=True))
+    else:
+        box = None
+    is_small = box is not None and len(ravel_pytree(box[0])[0]) <= _MOST_TILED_AXES
 
     inner = env.space._of_inputs() if isinstance(env.space, FunctionSpace) else env.space
     first = Partial(_pair, start, drawn.draw)
     space = function_space(
-        features=named_features("raw" if box is None else "tiles", box, {}),
+        features=named_features("tiles" if is_small else "raw", box, {}),
         state={"state": seen, "goal": state_of(drawn.draw)},
         num_actions=env.num_actions,
         action_mask=Partial(mask_of_state, inner),
@@ -223,7 +232,9 @@ def _sources(
     elif held_out is not None:
         spared = read(held_out)
     if not callable(drawn) and isinstance(spared, jax.Array):
-        drawn = drawn[~jax.vmap(lambda x: (spared == x).reshape(len(spared), -1).all(1).any())(drawn)]
+        drawn = drawn[
+            ~jax.vmap(lambda x: (spared == x).reshape(len(spared), -1).all(1).any())(drawn)
+        ]
         if not len(drawn):
             raise ValueError("every goal is held out")
     avoided = spared if callable(drawn) and not callable(spared) else None
@@ -257,7 +268,13 @@ def _checked(given: Any, like: Any, reach: Any) -> Array:
     return strong(jnp.asarray(goals, like.dtype))
 
 
-def _box_around(sources: list[_Source | None]) -> tuple[np.ndarray, np.ndarray]:
-    goals = np.concatenate([_some(each.draw) for each in sources if each is not None])
+def _shaped(corner: Any, seen: Any) -> Any:
+    """A corner of a problem's box, in the structure and the shapes of `seen`."""
+    floats = jax.tree.map(lambda part: jnp.zeros(part.shape), without_keys(seen))
+    return jax.tree.map(np.asarray, ravel_pytree(floats)[1](ravel_pytree(corner)[0].astype(float)))
+
+
+def _box_around(points: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    goals = np.concatenate(points)
     low, high = goals.min(axis=0).astype(float), goals.max(axis=0).astype(float)
     return low, np.where(high > low, high, low + 1)

@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 
 from jaxssp._core._arguments import fields_of
 from jaxssp._core._identity import built_in
-from jaxssp._core._tree import pytree, static
+from jaxssp._core._tree import pytree, static, take
 from jaxssp.envs._spaces import FiniteSpace, FunctionSpace, Space, State
 
 
@@ -47,6 +47,11 @@ class GoalSpace(FunctionSpace):
         """[] Whether there are features for `goal`."""
         return jnp.bool_(True)
 
+    def state_shapes(self) -> State:
+        """The shapes and the types of a state's arrays."""
+        assert self._examples is not None
+        return jax.eval_shape(lambda: take(self._examples(self), 0))  # type: ignore[misc]
+
     def _input_of(self, state: State) -> Any:
         return state if self._input is None else state | {"state": state["state"][self._input]}
 
@@ -62,6 +67,9 @@ class ListedGoals(GoalSpace):
 
     def knows(self, goal: Array) -> Array:
         return self.rows[goal] >= 0
+
+    def state_shapes(self) -> State:
+        return dict.fromkeys(("state", "goal"), jax.ShapeDtypeStruct((), jnp.int32))
 
     def states_with(self, goal: Array) -> State:
         """[S] Every state, with that goal."""

@@ -140,7 +140,9 @@ def model_of(
         missing[rows.row[np.isposinf(paid) & (rows.data > 0)]] = True
     ends = None
     if is_goal.any():
-        present = sparse.coo_array((np.where(missing[rows.row], 0, rows.data), rows.coords), rows.shape)
+        present = sparse.coo_array(
+            (np.where(missing[rows.row], 0, rows.data), rows.coords), rows.shape
+        )
         ends = Ends.of(present, costs.ravel()[rows.row] if paid is None else paid, is_goal)
     kept = ~is_goal[rows.row // actions] & ~missing[rows.row]
     data, row, column = rows.data[kept], rows.row[kept], rows.col[kept]
