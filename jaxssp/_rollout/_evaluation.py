@@ -73,10 +73,10 @@ def _require_fixed(policy: Any) -> None:
 
 
 def _table_of(policy: Agent, env: Any) -> np.ndarray:
-    """A fixed policy's choice in each state of a finite problem, and for each goal if it has many."""
+    """A fixed policy's choice in each state of a finite problem; with many goals, for each."""
     states, shape = jnp.arange(env.num_states), [env.num_states]
     if isinstance(env, FiniteGoalEnv):
-        states = jax.tree.map(jnp.ravel, jax.vmap(env.space.states_with)(env.goals))
+        states = jax.tree.map(jnp.ravel, jax.vmap(env.space.states_with)(jnp.asarray(env.goals)))
         shape = [len(env.goals), *shape]
     if isinstance(policy, Frozen):
         policy.init(env.space)

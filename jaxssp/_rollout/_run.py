@@ -158,7 +158,7 @@ def describe(job: Job) -> Settings:
         settings["revision"] = revision
     agent, space = job.learner, job.env.space
     if isinstance(agent, Wrapper):
-        settings["sharing"], agent, space = agent.sharing, agent.agent, agent.inner_space(space)
+        settings["sharing"], space, agent = agent.sharing, agent.inner_space(space), job.agent
     if (chosen := agent.for_space(space)) is not agent:
         settings["method"] = chosen.settings()["name"]
     settings.update(job.env._sizes(), num_episodes=int(job.points[-1]), max_steps=job.max_steps)

@@ -30,7 +30,7 @@ class GoalTable(Rule):
     def of_rules(
         cls, space: ListedGoals, rule_for: Callable[[Array], tuple[Rule, Space, State]]
     ) -> Self:
-        """`rule_for(goal)` gives a rule, the space in which to read it, and the [S] states there."""
+        """`rule_for(goal)` gives a rule, the space to read it in, and the [S] states there."""
 
         def tables(goal: Array) -> tuple[Array, Array | None]:
             rule, own, states = rule_for(goal)
@@ -48,7 +48,7 @@ class GoalTable(Rule):
         return cls(space.rows, *lax.map(tables, space.goals))
 
     def _flat(self, state: State) -> tuple[TableRule, Array, Array]:
-        """One table for all pairs of a goal and a state, a pair's place in it, and if it has one."""
+        """One table for all the goals, the place of `state` in it, and whether it has one."""
         parts = jax.tree.map(
             lambda x: jnp.reshape(x, (-1, *x.shape[2:])), (self.choices, self.values)
         )

@@ -8,6 +8,7 @@ from typing import Any
 from jaxssp._core._archive import NewerFormat, read_arrays, user_path
 from jaxssp.agents._base import Agent, Frozen
 from jaxssp.agents._goal_rule import GoalTable
+from jaxssp.agents._goals._wrapper import Wrapper
 from jaxssp.agents._neural._rule import NetworkRule
 from jaxssp.agents._origin import Origin
 from jaxssp.agents._replay._rule import ReplayRule
@@ -61,4 +62,5 @@ def load_policy(path: str | os.PathLike[str], agent: Agent | None = None) -> Fro
         return policy
     if not isinstance(agent, Agent):
         raise ValueError(f"{path} holds {policy.name} without your code: pass that agent as agent=")
+    agent = agent.agent if isinstance(agent, Wrapper) else agent
     return dataclasses.replace(policy, rule=policy.rule.with_agent(agent))

@@ -59,7 +59,8 @@ def with_cost_noise(env: E, noise: str | Callable[[Array, Array], Array]) -> E:
     require_concrete("envs.with_cost_noise", env)
     if not isinstance(env, FiniteEnv | FunctionEnv) or env.batch_shape:
         raise TypeError(
-            "with_cost_noise needs one finite problem, or one from from_functions, before with_goals"
+            "with_cost_noise needs one finite problem, or one from from_functions. Call it before "
+            "with_goals"
         )
     function = noise if callable(noise) else _KINDS[choice("noise", noise, _KINDS)]
     bound = fixed(function, np.float32(0), draws=True)

@@ -39,9 +39,6 @@ class Wrapper(Agent):
     def diagnostics(self, memory: Memory) -> dict[str, Array]:
         return self.agent.diagnostics(memory.inner)
 
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"name": self.agent.settings()["name"]}
-
 
 def map_parts(kind: Any, function: Callable[..., Any], memory: Memory, *others: Memory) -> Memory:
     """`memory`, with `function` applied to each part of that `kind`, and its like in `others`."""

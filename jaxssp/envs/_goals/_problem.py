@@ -36,7 +36,7 @@ class GoalEnv(Env):
 
     @abc.abstractmethod
     def _checked_goal(self, goal: Any) -> Any:
-        """A caller's goal, as a state holds it. Raises ValueError if the problem has no such one."""
+        """A caller's goal, as a state holds it. Raises ValueError if it is not a goal."""
 
     def step(self, key: Array, state: State, action: Array) -> tuple[State, Array, Array]:
         state = jax.tree.map(jnp.asarray, state)

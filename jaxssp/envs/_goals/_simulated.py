@@ -15,7 +15,7 @@ from jaxssp._core._arguments import positive, real
 from jaxssp._core._identity import built_in
 from jaxssp._core._loops import iterate, replace_in_any_lane
 from jaxssp._core._programs import fixed
-from jaxssp._core._tree import pytree, strong
+from jaxssp._core._tree import pytree, static, strong
 from jaxssp.envs import _checks
 from jaxssp.envs._base import Env, wander
 from jaxssp.envs._examples import walked
@@ -50,6 +50,7 @@ class SimulatedGoalEnv(GoalEnv):
     _spared: _Source | None
     _corners: Any  # (low, high), in the structure of what features see. None if not known.
     reference: None = None
+    _canvas: None = static(default=None)
     _place: Array | None = None  # [] Its number in a stack, from `envs.stack`.
 
     @property
@@ -224,7 +225,8 @@ def _sources(
         _checked(_some(draw), like, reach)
         return draw
 
-    drawn, spared = read(goals), None
+    drawn: Any = read(goals)
+    spared: Any = None
     if isinstance(held_out, float) and not callable(drawn):
         share = real("held_out, as a share of the goals", held_out, 0, 1, exclusive=True)
         order = np.random.RandomState(0).permutation(len(drawn))

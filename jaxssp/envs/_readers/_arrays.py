@@ -138,12 +138,7 @@ def model_of(
     missing = np.isposinf(costs).ravel()
     if paid is not None:
         missing[rows.row[np.isposinf(paid) & (rows.data > 0)]] = True
-    ends = None
-    if is_goal.any():
-        present = sparse.coo_array(
-            (np.where(missing[rows.row], 0, rows.data), rows.coords), rows.shape
-        )
-        ends = Ends.of(present, costs.ravel()[rows.row] if paid is None else paid, is_goal)
+    ends = Ends.of(rows, costs.ravel()[rows.row] if paid is None else paid, is_goal)
     kept = ~is_goal[rows.row // actions] & ~missing[rows.row]
     data, row, column = rows.data[kept], rows.row[kept], rows.col[kept]
     _checks.require_probabilities(sparse.coo_array((data, (row, column)), rows.shape), actions)

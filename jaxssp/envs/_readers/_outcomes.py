@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from jaxssp._exact._model import Ends
 from jaxssp._exact._names import Names, place
 from jaxssp.envs import _checks
 from jaxssp.envs._finite import FiniteEnv, from_model
@@ -110,4 +111,5 @@ class Outcomes:
         paid = None if (costs.flat[pair[used]] == cost[used]).all() else cost
         precision = _checks.precision_of(chance)
         model = model_of(rows, costs, paid, is_goal, initial, precision, terminal=terminal)
-        return from_model(dataclasses.replace(model, names=names))
+        ends = Ends.of(rows, cost, is_goal)  # `costs` lacks those of the goals' own moves.
+        return from_model(dataclasses.replace(model, names=names, ends=ends))
