@@ -12,6 +12,7 @@ from jaxssp._sweep._fingerprints import TRACED
 from jaxssp.agents._catalog import require_revision
 from jaxssp.agents._reduction import FiniteHorizon
 from jaxssp.envs import Env, FiniteEnv, Reference
+from jaxssp.envs._goals._finite import GoalReference
 
 MAY_DIFFER = ("num_episodes", "max_steps", "max_horizon")
 PROGRAMS = ("hash_problem", "hash_agent", "hash_probe")
@@ -85,7 +86,8 @@ def is_table(env: Env) -> bool:
 
 def has_other_optimum(result: Result, reference: Reference | None) -> bool:
     """True if `result` measured regret against another V*, as an unproved solver could give."""
-    if reference is None or result.regret is None:
+    # With many goals each episode has its own V*, and the solver was always the proved one.
+    if reference is None or result.regret is None or isinstance(reference, GoalReference):
         return False
     cost, regret, episodes = result.cost[0], result.regret[0], result.episodes
     if result.state is not None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from jaxssp import _fused
 from jaxssp._core._arguments import integer
+from jaxssp._core._tracing import shapes_of
 from jaxssp._core._tree import num_bytes
 from jaxssp._rollout._loop import Job
 from jaxssp._sweep._choosing import choose
@@ -140,7 +141,7 @@ def size(
     room = (limit - result_bytes) / len(devices) if on_cpu else limit
     threads = -(-cores() // len(devices)) if on_cpu else 1
 
-    problem_bytes = num_bytes(job.env) if own_problems else 0
+    problem_bytes = num_bytes(shapes_of(job.env)) if own_problems else 0
     state_bytes = _STATE_COPIES * (num_bytes(shapes) + probes + problem_bytes)
     # The kernel works on a whole vector of seeds, however few of them are real.
     vector_bytes = _FUSED_CPU_LANES * num_bytes(shapes.state) if _fused.takes_whole_runs(job) else 0

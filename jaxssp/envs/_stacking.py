@@ -40,13 +40,20 @@ def stack(problems: Sequence[E]) -> E:
     return _of_finite(alike) if isinstance(alike[0], FiniteEnv) else _of_functions(alike)  # type: ignore[return-value]
 
 
+def numbered(problem: Any, place: int) -> Any:
+    """A problem with its place in a stack, if it has no table whose shape would show the stack."""
+    if not hasattr(problem, "_place"):
+        return problem
+    return dataclasses.replace(problem, _place=jnp.int32(place))
+
+
 def _of_functions(problems: list[Any]) -> Any:
     if not hasattr(problems[0], "_place"):
         raise TypeError(f"envs.stack cannot stack a {type(problems[0]).__name__}: use jax.tree.map")
     canvases = {problem._canvas for problem in problems}
     shared = {"_canvas": canvases.pop() if len(canvases) == 1 else None}
     problems = [
-        dataclasses.replace(problem, _place=jnp.int32(place), **shared)
+        dataclasses.replace(numbered(problem, place), **shared)
         for place, problem in enumerate(problems)
     ]
     parts, structures = zip(*(jax.tree.flatten(p, _is_function) for p in problems), strict=True)

@@ -15,6 +15,7 @@ from jaxssp._core._tree import num_bytes, stack
 from jaxssp._rollout._loop import Job
 from jaxssp._sweep import _sizing
 from jaxssp._sweep._lanes import Lanes, split
+from jaxssp.envs._stacking import numbered
 from jaxssp.experiment._grid import Recipe
 
 _MAX_PROBLEM_BYTES, _MAX_AGENT_BYTES = 2**20, 2**16  # A larger one is not copied into each lane.
@@ -88,7 +89,7 @@ def _by_lane(jobs: list[Job], owners: np.ndarray, varies: Varies, per_seed: bool
     if per_seed:  # The seeds' arrays may differ in size, and these two `stack` functions pad them.
         env, agent = spread((envs.stack(problems), agents.stack(learners)))
         return dataclasses.replace(jobs[0], env=env, agent=agent, reference=env.reference)
-    parts = jax.device_get([(job.env, job.agent, job.reference) for job in jobs])
+    parts = jax.device_get([(numbered(job.env, 0), job.agent, job.reference) for job in jobs])
     env, agent, reference = spread(stack(parts))
     return dataclasses.replace(jobs[0], env=env, agent=agent, reference=reference)
 

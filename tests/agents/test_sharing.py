@@ -211,7 +211,7 @@ def test_a_sweep_is_saved_and_goes_on_as_one_run(rooms, tmp_path):
 
 
 @pytest.mark.slow
-def test_an_experiment_takes_goals(tmp_path):
+def test_an_experiment_takes_goals(x64, tmp_path):
     (tmp_path / "goals.toml").write_text(
         "seeds = 2\nepisodes = 20\n"
         '[[problems]]\nname = "gridworld"\ngoals = "all"\nslip = [0.1, 0.2]\nheld_out = 0.2\n'
@@ -221,7 +221,10 @@ def test_an_experiment_takes_goals(tmp_path):
     report = Experiment.load(tmp_path / "goals.toml").run(tmp_path / "out", progress=False)
     kinds = [result.settings["sharing"] for result in report.results.values()]
     assert kinds == ["statistics"] * 4 + ["hindsight"] * 4
-    assert len({result.cost.tobytes() for result in report.results.values()}) >= 6
+    for cell, result in list(report.results.items())[3::4]:
+        env = envs.make(cell.problem, **cell.problem_options)
+        alone = jaxssp.sweep(env, agents.lsvi_adaptive(), 2, 20, progress=False)
+        np.testing.assert_allclose(result.cost, alone.cost)
 
 
 @pytest.mark.slow
@@ -229,7 +232,7 @@ def test_pictures_are_of_one_goal(rooms, learned):
     from matplotlib.figure import Figure
 
     def image(draw, env, **options):
-        return draw(env, Figure().add_subplot(), **options).images[-1].get_array()
+        return draw(env, ax=Figure().add_subplot(), **options).images[-1].get_array()
 
     one = envs.gridworld(ROOMS[:-1].replace(".", "S") + "G")
     np.testing.assert_allclose(
@@ -278,7 +281,8 @@ def test_hindsight_lowers_the_cost_and_reaches_new_goals(name, tmp_path):
     agent.frozen(env.space, result.take(0).agent_state).save(tmp_path / "policy.npz")
     policy = agents.load_policy(tmp_path / "policy.npz")
     assert jaxssp.rollouts(env, policy, KEY, 200, max_steps=100).success_rate > 0.85
-    assert jaxssp.Driver(policy, env).act({"state": [0.2, 0.5], "goal": [0.6, 0.5]}) == 1
+    state = env.reset(KEY)
+    assert jaxssp.Driver(policy, env).act(state) == policy.act(env.space, None, KEY, state)
 
 
 @pytest.mark.slow

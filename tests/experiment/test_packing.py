@@ -166,3 +166,14 @@ def test_any_layout_has_each_missing_seed_once_in_a_lane_of_its_own():
                 first = int(part.name) * seeds if seeds < width else 0
                 assert not kept or part.lane == (first + part.start) % width
         assert counts.max() <= 1 and all(counts[n, own].all() for n, own in enumerate(missing))
+
+
+@slow
+def test_continuous_problems_that_differ_in_a_number_share_a_tile(x64, tiles, tmp_path):
+    problem = {"name": "puddle-world", "features": "radial", "side": 6, "width": [0.5, 0.7]}
+    experiment = Experiment([problem], ["sarsa"], 1, 3, tile_width=2)
+    report = experiment.run(tmp_path, progress=False)
+    assert tiles == [2]
+    for cell, result in report.results.items():
+        env = envs.make(cell.problem, **cell.problem_options)
+        np.testing.assert_allclose(result.cost, jaxssp.sweep(env, agents.sarsa(), 1, 3).cost)

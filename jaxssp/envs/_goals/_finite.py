@@ -100,6 +100,10 @@ class FiniteGoalEnv(GoalEnv):
         return GoalReference(value, self._values, self._policy, rows, self.base)
 
     @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.base.batch_shape
+
+    @property
     def num_states(self) -> int:
         """S: of the moves, whatever the goal."""
         return self.base.num_states

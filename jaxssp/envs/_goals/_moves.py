@@ -64,7 +64,9 @@ def of_problem(env: FiniteEnv) -> Moves:
     else:
         opened = _reopened(model)
     if cells is not None and model.ends is not None:
-        cells = cells.at[np.nonzero(np.asarray(cells) == model.num_states)].set(model.ends.goals)
+        numbers = np.array(cells)
+        numbers[numbers == model.num_states] = model.ends.goals
+        cells = jnp.asarray(numbers)
     simulator = simulator_of(opened)._with_map(cells, env._track)._with_noise(env._noise)
     return Moves(opened, simulator)
 
