@@ -42,8 +42,8 @@ def policy_value(
         agent: The learner.
         memory: What it has learned.
         key: For the rollouts.
-        num_episodes: The rollouts to average. By default the value is exact on a finite problem,
-            as from `policy_values`, and the mean of 32 on any other.
+        num_episodes: The rollouts to average. By default the value is exact on a finite problem
+            with one goal, as from `policy_values`, and the mean of 32 on any other.
         max_steps: Of a rollout.
         bonus: As for `Agent.frozen`.
     """

@@ -33,12 +33,13 @@ from studies import (
 from studies.tools import Budget, as_markdown
 
 STUDIES = {  # The longest come first, so that the processes end together.
+    "goals": goals.simulators,
+    "goals-others": goals.others,
     "held-out": control.held_out,
     "neural-losses": neural.losses,
     "neural-long": neural.long,
     "neural-held-out": neural.held_out,
     "neural": neural.tuned,
-    "goals": goals.simulators,
     "exploring": exploring.tuned,
     "exploring-held-out": exploring.held_out,
     "exploring-sizes": exploring.sizes,

@@ -28,16 +28,24 @@ class Ends:
     costs: np.ndarray  # [n]
 
     @classmethod
-    def of(cls, rows: sparse.coo_array, paid: np.ndarray, is_goal: np.ndarray) -> Self | None:
+    def of(
+        cls,
+        rows: sparse.coo_array,
+        paid: np.ndarray,
+        is_goal: np.ndarray,
+        fees: np.ndarray | None = None,
+    ) -> Self | None:
         """From the input's rows [S·A, S or S + 1], and the cost of each of their entries.
 
-        A pair with an infinite cost does not exist. Without a goal among the states, it is None.
+        `fees` [S + 1] is what arriving costs on top. A pair with an infinite cost does not exist.
+        Without a goal among the states, the result is None.
         """
         if not is_goal.any():
             return None
         states, missing = len(is_goal), rows.row[np.isposinf(paid) & (rows.data > 0)]
         ends = is_goal[rows.row // (rows.shape[0] // states)] | np.append(is_goal, True)[rows.col]
         ends &= ~np.isin(rows.row, missing)
+        paid = paid if fees is None else paid + fees[rows.col]
         columns = rows.row, np.where(rows.col < states, rows.col, -1), rows.data, paid
         # With a few sizes only, problems of one shape nearly always share a program.
         count = int(ends.sum())

@@ -30,6 +30,7 @@ from jaxssp.agents._older import opened
 from jaxssp.envs import Env, FiniteEnv, Reference
 from jaxssp.envs._base import TableReference
 from jaxssp.envs._finite import table_reference
+from jaxssp.envs._goals._problem import GoalEnv
 
 T = TypeVar("T")
 
@@ -130,6 +131,8 @@ def make_job(
     if not isinstance(max_steps, jax.core.Tracer):
         max_steps = np.int32(integer("max_steps", max_steps))
     if isinstance(reference, Solution):
+        if isinstance(env, GoalEnv):
+            raise TypeError("with many goals, reference= must be a problem's .reference")
         reference = table_reference(reference)
     tables = isinstance(env, FiniteEnv) and isinstance(reference, TableReference)
     if tables and reference.gaps.shape != env.costs.shape:  # type: ignore[attr-defined]

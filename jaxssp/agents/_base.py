@@ -19,7 +19,7 @@ from jaxssp._core._promotion import usual_promotion
 from jaxssp._core._status import Status, first_failure
 from jaxssp._core._stored import Stored
 from jaxssp._core._tree import in_default_float, num_bytes, pytree, static
-from jaxssp.agents._goal_rule import GoalTable
+from jaxssp.agents._goal_rule import GoalTable, tabulated
 from jaxssp.agents._older import opened
 from jaxssp.agents._origin import Origin
 from jaxssp.agents._policy import Policy, compiled_unless_own
@@ -150,12 +150,20 @@ class Agent(AgentOrLearner, abc.ABC):
         `memory` is one seed's, and has not been planned afresh: `planned` does that. If `bonus` is
         False, `bonus_scale` is already 0, and the rule can leave out what only a bonus reads.
         """
-        if not isinstance(space, FiniteSpace):
-            return MemoryRule(self, memory)
-        values = None
-        with contextlib.suppress(NotImplementedError):
-            values = self.fresh_q_values(space, memory, None)
-        return TableRule(self.policy(space, memory), values)
+
+        def values(states: State) -> Array | None:
+            with contextlib.suppress(NotImplementedError):
+                return self.fresh_q_values(space, memory, states)
+            return None
+
+        def table(states: State) -> TableRule:
+            return TableRule(self.policy(space, memory, states), values(states))
+
+        if isinstance(space, ListedGoals):
+            return GoalTable.of_tables(space, lambda goal: table(space.states_with(goal)))
+        if isinstance(space, FiniteSpace):
+            return TableRule(self.policy(space, memory), values(None))
+        return MemoryRule(self, memory)
 
     def planned(self, space: Space, memory: Memory) -> Memory:
         """`memory` after a fresh plan on all its data, made with a fixed key.
@@ -278,7 +286,9 @@ def _frozen_rule(agent: Agent, space: Space, memory: Memory, bonus: bool) -> Rul
     agent, space, memory = in_default_float((agent, space, memory))
     rule = agent.frozen_rule(space, memory, bonus)
     if isinstance(space, ListedGoals) and not isinstance(rule, GoalTable):
-        return GoalTable.of_rules(space, lambda goal: (rule, space, space.states_with(goal)))
+        return GoalTable.of_tables(
+            space, lambda goal: tabulated(rule, space, space.states_with(goal))
+        )
     return rule
 
 

@@ -27,25 +27,9 @@ class GoalTable(Rule):
     kind: ClassVar[str] = "goals"
 
     @classmethod
-    def of_rules(
-        cls, space: ListedGoals, rule_for: Callable[[Array], tuple[Rule, Space, State]]
-    ) -> Self:
-        """`rule_for(goal)` gives a rule, the space to read it in, and the [S] states there."""
-
-        def tables(goal: Array) -> tuple[Array, Array | None]:
-            rule, own, states = rule_for(goal)
-
-            def read(state: State) -> tuple[Array, Array | None]:
-                mask, values = own.action_mask(state), None
-                with contextlib.suppress(NotImplementedError):
-                    values = rule.q_values(own, state, mask)
-                return rule.choice(own, jax.random.key(0), state, mask), values
-
-            if isinstance(rule, TableRule):
-                return rule.choices, rule.values
-            return lax.map(read, states, batch_size=_AT_A_TIME)
-
-        return cls(space.rows, *lax.map(tables, space.goals))
+    def of_tables(cls, space: ListedGoals, table_for: Callable[[Array], TableRule]) -> Self:
+        tables = lax.map(table_for, space.goals)
+        return cls(space.rows, tables.choices, tables.values)
 
     def _flat(self, state: State) -> tuple[TableRule, Array, Array]:
         """One table for all the goals, the place of `state` in it, and whether it has one."""
@@ -73,3 +57,15 @@ class GoalTable(Rule):
         if isinstance(space, FiniteSpace) and shape[1:] == space.mask.shape[: len(shape) - 1]:
             return None
         return f"a finite problem with many goals, with a table of shape {list(shape)}"
+
+
+def tabulated(rule: Rule, space: Space, states: State) -> TableRule:
+    """What `rule` does in `states`, which stand for all those of a finite problem."""
+
+    def read(state: State) -> TableRule:
+        mask, values = space.action_mask(state), None
+        with contextlib.suppress(NotImplementedError):
+            values = rule.q_values(space, state, mask)
+        return TableRule(rule.choice(space, jax.random.key(0), state, mask), values)
+
+    return rule if isinstance(rule, TableRule) else lax.map(read, states, batch_size=_AT_A_TIME)

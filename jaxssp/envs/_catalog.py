@@ -59,7 +59,7 @@ def make(name: str, *, cost_noise: str | None = None, **options: Any) -> Env:
     >>> make("lower-bound", dim=3)
     FiniteEnv(num_states=1, num_actions=4, dim=3)
     """
-    if "goals" in options:
+    if {"goals", "held_out"} & options.keys():
         return _with_goals(name, cost_noise, options)
     if cost_noise is not None:
         return with_cost_noise(make(name, **options), cost_noise)

@@ -41,10 +41,8 @@ ON_SIMULATORS = {
     "lsvi-adaptive": ("lsvi-adaptive", True),
     "sarsa": ("sarsa", True),
     "lsvi-adaptive, not shared": ("lsvi-adaptive", False),
-    "lsvi-neural": ("lsvi-neural", True),
 }
-MAX_STEPS = 2_000_000
-MAX_NEURAL_STEPS = 300_000
+EPISODES, MAX_STEPS = 2000, 2_000_000
 
 
 def _sweep(env: envs.Env, agent: agents.Agent, seeds: int, episodes: int, **options: Any) -> Any:
@@ -131,16 +129,14 @@ PROBLEMS: dict[str, Callable[..., envs.Env]] = {
 
 def simulators(figure: Figure, budget: Budget) -> list[Finding]:
     figure.set_size_inches(13, 3.6)
-    seeds, episodes = budget.with_seeds(SEEDS).seeds, POINTS if budget.quick else 2000
+    seeds, episodes = budget.with_seeds(SEEDS).seeds, POINTS if budget.quick else EPISODES
     findings = []
     for place, problem in enumerate(budget.values(list(PROBLEMS), when_quick=1)):
         ax = figure.add_subplot(1, len(PROBLEMS), place + 1)
         for label, (name, shared) in budget.agents(ON_SIMULATORS):
-            env, max_steps = PROBLEMS[problem](shared=shared), MAX_STEPS
-            if name == "lsvi-neural":
-                env, max_steps = envs.with_features(env, "raw"), MAX_NEURAL_STEPS
+            env = PROBLEMS[problem](shared=shared)
             agent = agents.make(name, env)
-            result = _sweep(env, agent, seeds, episodes, max_steps=max_steps)
+            result = _sweep(env, agent, seeds, episodes, max_steps=MAX_STEPS)
             findings += _judged(f"{problem}, `{label}`", env, agent, result)
             if (has_ended := result.status == 0).any():
                 costs = tools.bootstrap(result.per_episode()[has_ended].T)
@@ -148,6 +144,23 @@ def simulators(figure: Figure, budget: Budget) -> list[Finding]:
         ax.set(title=problem, xlabel="episodes", ylabel="cost of an episode", yscale="log")
         ax.grid(alpha=0.3, which="both")
     figure.axes[0].legend(frameon=False, fontsize="small")
+    return findings
+
+
+def others(figure: Figure, budget: Budget) -> list[Finding]:
+    """The default agent at ten times the episodes, and `lsvi-neural` on raw states."""
+    episodes, findings = POINTS if budget.quick else EPISODES, []
+    runs = [("puddles", "lsvi-neural", 1), ("windy maze", "lsvi-neural", 1)]
+    runs += [("puddles", "lsvi-adaptive", 10), ("windy maze", "lsvi-adaptive", 10)]
+    results = {}
+    for problem, name, factor in budget.values(runs, when_quick=1):
+        env, label = PROBLEMS[problem](), f"{problem}, `{name}`, K = {factor * episodes:,}"
+        env = envs.with_features(env, "raw") if name == "lsvi-neural" else env
+        agent = agents.make(name, env)
+        result = _sweep(env, agent, 4, factor * episodes, max_steps=factor * MAX_STEPS // 8)
+        results[label] = result
+        findings += _judged(label, env, agent, result)
+    jaxssp.plot.learning(results, figure.add_subplot())
     return findings
 
 

@@ -143,6 +143,12 @@ def test_a_policy_is_saved_and_refuses_what_it_has_no_plan_for(rooms, learned, t
     assert jax.jit(few.act)(rooms.space, None, KEY, {"state": 1, "goal": 2}) == -1
 
 
+def test_a_random_policy_stays_random_when_it_is_frozen(rooms):
+    env, agent = rooms.held_out, agents.uniform()
+    frozen = agent.frozen(env.space, ())
+    np.testing.assert_allclose(jaxssp.evaluate(env, frozen), jaxssp.evaluate(env, agent))
+
+
 def test_a_policy_finds_its_states_and_goals_by_name(tmp_path):
     rows = [
         f"{name},{word},{'abcd'[(place + move) % 4]},1,1"

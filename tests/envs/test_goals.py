@@ -59,6 +59,7 @@ def gaps_of(env, goal):
 def test_each_goal_has_the_optimum_of_the_moves_as_they_were_given(seed, is_sure):
     moves, costs = random_moves(seed, is_sure)
     one = envs.from_arrays(moves, costs, 1, goal=[0, 4], terminal_costs=[0, 7])
+    costs = costs + 7 * moves[..., 4]
     env = envs.with_goals(one, [4, 0, 2], starts="all")
     best = jaxssp.solve(env)
     assert env.goals.tolist() == [4, 0, 2]
@@ -82,7 +83,7 @@ def test_a_cost_for_each_move_is_kept():
     moves, _ = random_moves(0)
     paid = np.random.default_rng(0).uniform(1, 2, moves.shape)
     env = envs.with_goals(envs.from_arrays(moves, paid, 1, goal=3, terminal_costs=5), [2])
-    expected = value_iteration(moves, (moves * paid).sum(axis=2), 2).min(axis=1)
+    expected = value_iteration(moves, (moves * paid).sum(axis=2) + 5 * moves[..., 3], 2).min(axis=1)
     np.testing.assert_allclose(np.delete(jaxssp.solve(env).values[0], 2), np.delete(expected, 2))
     assert env.space.base.has_random_costs
 
@@ -118,6 +119,31 @@ def test_a_goal_that_absorbs_can_still_be_a_goal_and_restarts_for_free():
     assert jaxssp.solve(env).values.tolist() == [[1, 0, 1], [3, 2, 0]]
 
 
+def test_gymnasiums_end_states_are_goals_like_the_others():
+    gymnasium = pytest.importorskip("gymnasium")
+    cliff = envs.from_gymnasium(gymnasium.make("CliffWalking-v1"))
+    values = jaxssp.solve(envs.with_goals(cliff, [47, 35])).values
+    assert values[:, [36, 47]].tolist() == [[13, 0], [12, 1]]
+    lake = envs.from_gymnasium(gymnasium.make("FrozenLake-v1"), cost=1.0, holes="restart")
+    found = jaxssp.solve(envs.with_goals(lake, [15])).initial_value
+    assert found == pytest.approx(jaxssp.solve(lake).initial_value)
+
+
+def test_features_that_a_problem_dropped_are_asked_for():
+    ring, features = np.eye(3)[[1, 2, 0]][:, None], np.eye(3)[:, None]
+    one = envs.from_arrays(ring, 1.0, [0.5, 0, 0.5], goal=2, features=features)
+    with pytest.raises(ValueError, match="give them again"):
+        envs.with_goals(one)
+    assert envs.with_goals(envs.with_features(one, features)).base.features(2).any()
+
+
+def test_a_reference_knows_only_its_own_goals():
+    own, other = (envs.with_goals("..S..", goals, slip=0) for goals in ([0, 1], [1, 4]))
+    assert np.isnan(own.reference.gap(other.space, {"state": 2, "goal": 4}, 1))
+    with pytest.raises(ValueError, match="not an available action"):
+        jaxssp.evaluate(other, agents.optimal(reference=own.reference))
+
+
 def test_factored_moves_give_the_optimum_of_their_table(monkeypatch):
     table = envs.with_goals(envs.random_linear(0, 12, 3, 4), [3, 7])
     monkeypatch.setattr("jaxssp.envs._readers._factors._MAX_TABULATED", 0)
@@ -149,7 +175,7 @@ def test_goals_may_be_a_function_a_share_or_names(tmp_path):
     (tmp_path / "ring.csv").write_text(rows)
     ring = envs.load(tmp_path / "ring.csv", initial="a", goal="b", terminal_costs=9)
     env = envs.with_goals(ring, ["c", "b"])
-    assert jaxssp.solve(env).values.tolist() == [[3, 2, 0], [1, 0, 5]]
+    assert jaxssp.solve(env).values.tolist() == [[12, 2, 0], [10, 0, 14]]
 
 
 def test_the_moves_are_stored_once():
@@ -209,6 +235,7 @@ def test_a_wrong_scenario_is_refused_by_its_line(files, line, message):
         ("S.#.", {"goals": [(0, 2)]}, r"the goal \(0, 2\) is blocked"),
         ("S..", {"goals": [3]}, "a goal must be from 0 to 2"),
         ("S..", {"goals": [0, 1]}, "state 0 at .* is the only start"),
+        ("S..", {"held_out": (0, 2)}, "one point or two states"),
         ("S..", {"goals": []}, "empty"),
         ("S..", {"goals": [1], "held_out": [1]}, "every goal is held out"),
         ("S..", {"held_out": 1.5}, "as a share"),
@@ -218,7 +245,7 @@ def test_a_wrong_scenario_is_refused_by_its_line(files, line, message):
         ("S..", {"slipp": 0}, "Did you mean 'slip'"),
         ("\n".join(["." * 80] * 80), {}, "with so many goals"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_wrong_goals_are_refused_by_name(text, options, message):
     with pytest.raises(ValueError, match=message):
@@ -296,6 +323,9 @@ def test_a_simulator_draws_no_goal_that_is_reached_or_held_out():
     counts = np.histogram(goals, 10, (0, 1))[0]
     assert (counts > 250).tolist() == (counts > 0).tolist() == [1, 0, 0, 1, 1, 0, 0, 1, 1, 1]
     np.testing.assert_allclose(jax.vmap(env.held_out.reset)(keys)["goal"], 0.6)
+    for held_out in [[0.6]], lambda key: jnp.array([0.6]):
+        env = envs.with_goals(walk(), [[0.65], [0.9]], held_out=held_out, radius=0.1)
+        np.testing.assert_allclose(jax.vmap(env.reset)(keys)["goal"], 0.9)
 
 
 @pytest.mark.parametrize(
@@ -310,6 +340,8 @@ def test_a_simulator_draws_no_goal_that_is_reached_or_held_out():
         ({"goal_of": lambda x: {"x": x}}, "a goal is one array"),
         ({"goal_of": lambda x: 2 * x}, "must be a list or a function"),
         ({"starts": lambda key: 0.5}, "must be a state like"),
+        ({"held_out": 0.2}, "a share only of a list"),
+        ({"goals": [[0.5]], "held_out": [[0.55]]}, "within the radius"),
         ({"slip": 0.1}, "takes no slip"),
     ],
 )

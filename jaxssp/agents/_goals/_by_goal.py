@@ -11,9 +11,9 @@ from jax import Array, lax
 from jaxssp._core._loops import replace_in_any_lane, varying
 from jaxssp._core._tree import pytree, pytree_around_users_code
 from jaxssp.agents._base import Agent, Memory, Transition, listed
-from jaxssp.agents._goal_rule import GoalTable
+from jaxssp.agents._goal_rule import GoalTable, tabulated
 from jaxssp.agents._goals._wrapper import Wrapper, map_parts
-from jaxssp.agents.blocks import Counts, Ridge, select
+from jaxssp.agents.blocks import Counts, Ridge, TableRule, select
 from jaxssp.envs._goals._spaces import ListedGoals
 from jaxssp.envs._spaces import Space, State
 
@@ -98,11 +98,11 @@ class ByGoal(Wrapper):
         return lax.scan(one, varying((jnp.int32(_NO_GOAL), blank), memory, states), states)[1]
 
     def frozen_rule(self, space: Any, memory: _Memory, bonus: bool) -> GoalTable:
-        def rule_for(goal: Array) -> tuple[Any, Space, State]:
+        def table_for(goal: Array) -> TableRule:
             rule = self.agent.frozen_rule(space.base, _toward(memory.inner, goal), bonus)
-            return rule, space.base, listed(space.base, None)
+            return tabulated(rule, space.base, listed(space.base, None))
 
-        return GoalTable.of_rules(space, rule_for)
+        return GoalTable.of_tables(space, table_for)
 
     def cpu_lanes(self, space: Any) -> int:
         return 1  # Each episode starts with a plan, for which seeds would wait for each other.

@@ -40,7 +40,7 @@ class GoalReference(Reference):
     initial_value: Array
     values: Array  # [G, S]
     policy: Array  # [G, S]
-    rows: Array  # [S] Each goal's row.
+    rows: Array  # [S] Each goal's row, or −1 for a state that is none.
     moves: FiniteEnv
 
     def gap(self, space: Space, state: State, action: Array) -> Array:
@@ -54,10 +54,11 @@ class GoalReference(Reference):
         q_value = moves.costs[here, action] + _mean(chances, ahead)
         gap = jnp.where(jnp.isinf(q_value), jnp.inf, q_value - self.values[row, here])
         is_tie = gap < _TIE_ULPS * jnp.finfo(gap.dtype).eps * q_value
-        return jnp.where(is_tie | (here == state["goal"]), 0, gap)
+        return jnp.where(row < 0, jnp.nan, jnp.where(is_tie | (here == state["goal"]), 0, gap))
 
     def action(self, space: Space, state: State) -> Array:
-        return self.policy[self.rows[state["goal"]], state["state"]]
+        row = self.rows[state["goal"]]
+        return jnp.where(row < 0, -1, self.policy[row, state["state"]])
 
     def _value(self, space: Space, state: State) -> Array:
         return self.values[self.rows[state["goal"]], state["state"]]

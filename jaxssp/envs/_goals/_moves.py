@@ -73,6 +73,12 @@ def of_problem(env: FiniteEnv) -> Moves:
 
 def _reopened(model: Model) -> Model:
     (states, actions), outcomes = model.mask.shape, _outcomes_of(model)
+    is_zeroed = model.named_goals is not None and isinstance(model.features, np.ndarray)
+    if is_zeroed and not model.features[model.named_goals].any():
+        raise ValueError(
+            "this problem can start at its goal, and so dropped that state's features: give them "
+            "again with envs.with_features"
+        )
     if model.ends is not None and model.ends.goals.max() >= states:
         if model.features is not None:
             raise ValueError(

@@ -38,6 +38,11 @@ class _Source:
     draw: Partial  # Of a key.
     avoided: Array | None = None  # [n, ...] A goal that would count as one of these is redrawn.
 
+    @classmethod
+    def of(cls, goals: Partial | Array) -> "_Source":
+        """From a function that draws goals, or from a list of them."""
+        return cls(goals if isinstance(goals, Partial) else Partial(_one_of, goals))
+
 
 @pytree
 class SimulatedGoalEnv(GoalEnv):
@@ -73,10 +78,9 @@ class SimulatedGoalEnv(GoalEnv):
         return iterate(redrawn, first, lambda last: self._will_do(last[1]), _REDRAWS)[1]
 
     def _will_do(self, start: State) -> Array:
-        is_spared: Any = False
-        if (avoided := self._drawn.avoided) is not None:
-            is_spared = jax.vmap(lambda x: are_near(x, start["goal"], self.space.radius))(avoided)
-        return ~(self.space.is_reached(start) | jnp.any(is_spared))
+        avoided, radius = self._drawn.avoided, self.space.radius
+        is_spared = avoided is not None and _is_among(avoided, start["goal"], radius)
+        return ~(self.space.is_reached(start) | is_spared)
 
     def _reset_if(self, needed: Array, key: Array, state: State) -> State:
         return replace_in_any_lane(needed, lambda: self.reset(key), state)
@@ -226,23 +230,29 @@ def _sources(
         return draw
 
     drawn: Any = read(goals)
-    spared: Any = None
-    if isinstance(held_out, float) and not callable(drawn):
+    if held_out is None:
+        return _Source.of(drawn), None
+    if not isinstance(held_out, float):
+        spared = read(held_out)
+    elif callable(drawn):
+        raise ValueError(
+            "held_out can be a share only of a list: pass goals, or a function for them"
+        )
+    else:
         share = real("held_out, as a share of the goals", held_out, 0, 1, exclusive=True)
         order = np.random.RandomState(0).permutation(len(drawn))
         spared = drawn[order[: max(round(share * len(drawn)), 1)]]
-    elif held_out is not None:
-        spared = read(held_out)
-    if not callable(drawn) and isinstance(spared, jax.Array):
-        drawn = drawn[
-            ~jax.vmap(lambda x: (spared == x).reshape(len(spared), -1).all(1).any())(drawn)
-        ]
-        if not len(drawn):
-            raise ValueError("every goal is held out")
-    avoided = spared if callable(drawn) and not callable(spared) else None
-    if spared is not None:
-        spared = _Source(spared if callable(spared) else Partial(_one_of, spared))
-    return _Source(drawn if callable(drawn) else Partial(_one_of, drawn), avoided), spared
+    avoided = jnp.asarray(np.unique(_some(spared), axis=0)) if callable(spared) else spared
+    if callable(drawn):
+        return _Source(drawn, avoided), _Source.of(spared)
+    drawn = drawn[~jax.lax.map(lambda goal: _is_among(avoided, goal, radius), drawn)]
+    if not len(drawn):
+        raise ValueError("every goal is held out, or within the radius of one that is")
+    return _Source.of(drawn), _Source.of(spared)
+
+
+def _is_among(goals: Array, goal: Array, radius: Array | None) -> Array:
+    return jax.vmap(lambda each: are_near(each, goal, radius))(goals).any()
 
 
 def _some(draw: Partial) -> np.ndarray:

@@ -127,6 +127,9 @@ def _states(moves: Moves, role: str, given: Any) -> np.ndarray:
         raise TypeError(f"{role}s must be a list of states, a function or 'all', not {given!r}")
     if not len(given):
         raise ValueError(f"the list of {role}s is empty")
+    is_pair = isinstance(given, tuple) and len(given) == 2 and all(map(np.isscalar, given))
+    if is_pair and moves.env.cells is not None and not isinstance(given[0], str):
+        raise ValueError(f"{given} may be one point or two states: write [{given}] or {[*given]}")
     given = np.asarray(given) if isinstance(given, jax.Array) else given
     return np.array([places.state(role, each) for each in given])
 

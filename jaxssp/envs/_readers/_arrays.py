@@ -138,7 +138,7 @@ def model_of(
     missing = np.isposinf(costs).ravel()
     if paid is not None:
         missing[rows.row[np.isposinf(paid) & (rows.data > 0)]] = True
-    ends = Ends.of(rows, costs.ravel()[rows.row] if paid is None else paid, is_goal)
+    ends = Ends.of(rows, costs.ravel()[rows.row] if paid is None else paid, is_goal, terminal)
     kept = ~is_goal[rows.row // actions] & ~missing[rows.row]
     data, row, column = rows.data[kept], rows.row[kept], rows.col[kept]
     _checks.require_probabilities(sparse.coo_array((data, (row, column)), rows.shape), actions)

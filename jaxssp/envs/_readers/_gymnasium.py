@@ -1,5 +1,6 @@
 """Reading Gymnasium's tabular environments. Gymnasium itself is not imported."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -8,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxssp._core._arguments import choice, real
+from jaxssp._exact._model import Ends
 from jaxssp._exact._names import Names
 from jaxssp.envs import _checks
 from jaxssp.envs._finite import FiniteEnv, from_model
@@ -112,7 +114,14 @@ def from_gymnasium(
     rows = sparse.coo_array(moves @ onward)
     precision = _checks.precision_of(chance)
     names = _names(own_states, own_actions)
-    return from_model(_checks.checked_model(rows, costs, start, precision=precision, names=names))
+    model = _checks.checked_model(rows, costs, start, precision=precision, names=names)
+
+    reached = np.where(falls, states, target - own_states.start)
+    is_goal = np.isin(np.arange(states), reached[ended])
+    hidden = (ended & ~falls) | is_goal[pair // actions]
+    given = sparse.coo_array((chance[hidden], (pair[hidden], reached[hidden])), rows.shape)
+    ends = Ends.of(given, costs.ravel()[given.row], is_goal)
+    return from_model(dataclasses.replace(model, ends=ends))
 
 
 def _numbers(core: Any, name: str) -> range:

@@ -111,5 +111,5 @@ class Outcomes:
         paid = None if (costs.flat[pair[used]] == cost[used]).all() else cost
         precision = _checks.precision_of(chance)
         model = model_of(rows, costs, paid, is_goal, initial, precision, terminal=terminal)
-        ends = Ends.of(rows, cost, is_goal)  # `costs` lacks those of the goals' own moves.
+        ends = Ends.of(rows, cost, is_goal, terminal)  # `costs` lacks the goals' own.
         return from_model(dataclasses.replace(model, names=names, ends=ends))
