@@ -202,6 +202,8 @@ ON_TILES: dict[str, Callable[[], envs.Env]] = {
     "pendulum": envs.pendulum,
 }
 RADIAL_CAR = functools.partial(envs.mountain_car, "radial", 10)
+RAW_CAR = functools.partial(envs.mountain_car, "raw")
+PUDDLE_GOALS = functools.partial(envs.make, "puddle-world", goals="all", radius=0.05)
 CASES: dict[str, Callable[[], Work]] = {
     "simulator": lambda: simulator(1024, 10_000),
     "small-numpy": lambda: yardstick("numpy", 1, 1000),
@@ -252,6 +254,10 @@ CASES: dict[str, Callable[[], Work]] = {
     "acrobot-long": lambda: sweep(envs.acrobot, "lsvi-adaptive", 16, 2000),
     "car-radial": lambda: sweep(RADIAL_CAR, "lsvi-adaptive", 2, 200),
     "car-radial-long": lambda: sweep(RADIAL_CAR, "lsvi-adaptive", 2, 2000),
+    "car-lsvi-neural": lambda: sweep(RAW_CAR, "lsvi-neural", 4, 200),
+    "car-dqn": lambda: sweep(RAW_CAR, "dqn", 4, 200),
+    "goals-grid": lambda: sweep(lambda: envs.with_goals(open_grid(10)()), "lsvi-adaptive", 8, 500),
+    "goals-puddle": lambda: sweep(PUDDLE_GOALS, "lsvi-adaptive", 8, 200),
     "short-one-seed": lambda: beside_peer(1, tile_width=1),
     "short": lambda: beside_peer(1024),
 }

@@ -13,6 +13,7 @@ from jaxssp._exact._names import place
 from jaxssp.agents._advice import warn_of_misfit
 from jaxssp.agents._base import Agent, learner_in
 from jaxssp.agents._eb_ssp import eb_ssp
+from jaxssp.agents._goals._by_goal import has_copies_for_goals
 from jaxssp.agents._horizon_free._agent import horizon_free
 from jaxssp.agents._levis import levis
 from jaxssp.agents._lsvi_adaptive import lsvi_adaptive
@@ -81,7 +82,9 @@ def make(name: str, env: Env, num_episodes: int | None = None, **options: Any) -
     parameters = agent_defaults(name)
     for option in options:
         choice(f"option of {name}", option, parameters)
-    known = {"dim": env.dim, "reference": env.reference, **env.constants()}
+    space: Any = env.space
+    dim = space.base.dim if has_copies_for_goals(space) and space.is_shared else env.dim
+    known = {"dim": dim, "reference": env.reference, **env.constants()}
     if num_episodes is not None:
         known["num_episodes"] = integer("num_episodes", num_episodes)
     if known.get("dead_end") is not None and constructor is not optimal:

@@ -37,7 +37,7 @@ TAILS: dict[str, tuple[str, dict[str, Any]]] = {
     "lsvi-adaptive": ("lsvi-adaptive", {}),
     "lsvi-weighted": ("lsvi-weighted", {}),
 }
-TAIL_SEEDS = 512
+TAIL_SEEDS, GRIDWORLD_SEEDS = 512, 4096
 
 
 def study(figure: Figure, budget: Budget) -> list[Finding]:
@@ -49,6 +49,10 @@ def study(figure: Figure, budget: Budget) -> list[Finding]:
         for name, options in AGENTS.items():
             (finals,) = tools.regret(env, name, [budget.episodes(episodes)], some, **options)
             findings.append(tools.with_worst(f"{label}, K = {episodes:,}, `{name}`", finals))
+    many = budget.with_seeds(GRIDWORLD_SEEDS)
+    (finals,) = tools.regret(envs.gridworld(), "lsvi-adaptive", [budget.episodes(500)], many)
+    note = f"median {np.median(finals):,.0f}; {np.sum(finals > 4000)} over 4,000; "
+    findings.append(tools.with_worst(f"gridworld, {len(finals):,} seeds", finals, note))
     return findings + tails(figure.subplots(), budget.with_seeds(TAIL_SEEDS))
 
 

@@ -90,6 +90,7 @@ def rooms(figure: Figure, budget: Budget) -> list[Finding]:
             jaxssp.plot.policy(env, picture, agent=policies[0], goal=env.held_out.goals[0])
             picture.set_title("lsvi-adaptive's policy for a held-out goal")
     tools.finish(ax, "four rooms", "episodes", "pseudo-regret")
+    tools.label_ticks(ax, result.episodes[[0, 1, 3, 9, -1]])
 
     env = envs.with_goals(FOUR_ROOMS, held_out=20 / 104)
     corner = envs.gridworld(FOUR_ROOMS.replace(".", "S").removesuffix("S\n") + "G")

@@ -21,6 +21,8 @@ PROBLEMS = {
     "radial": lambda: envs.puddle_world("radial", 5),
     "raw": lambda: envs.with_features(envs.gridworld(), "raw"),
     "few bumps": lambda: envs.puddle_world("radial", 3),
+    "listed goals": lambda: envs.with_goals(envs.grid_3x4()),
+    "goals anywhere": lambda: envs.with_goals(envs.puddle_world(), radius=0.2),
 }
 
 # For an agent, a revision and a problem: the plans, the cost, and the least Q of the last state.
@@ -41,6 +43,8 @@ PINS = {
     ("lsvi-adaptive", 4, "tiles"): [1, 3118.19197, 64.4518435],
     ("lsvi-adaptive", 4, "radial"): [11, 5285.7326, 56.2934112],
     ("lsvi-adaptive", 4, "few bumps"): [240, 2995.40657, 55.0410587],
+    ("lsvi-adaptive", 4, "listed goals"): [42, 129.0, 2.97376197],
+    ("lsvi-adaptive", 4, "goals anywhere"): [13, 7715.47198, 36.7478355],
     ("horizon-free", 3, "table"): [29, 67.9072218, 0.8063162],
     ("horizon-free", 3, "continuous"): [25, 50.25, 0.297028746],
     ("lsvi-weighted", 2, "table"): [20, 73.4381468, 0.860835082],

@@ -18,7 +18,7 @@ from jaxssp.agents._outlook import Outlook
 from jaxssp.agents._replay._history import STRETCH, History
 from jaxssp.agents._replay._models import SparseModel, read
 from jaxssp.agents._replay._rule import ReplayRule
-from jaxssp.agents.blocks import Rule, fold, least_index, once
+from jaxssp.agents.blocks import Rule, fold, least_index, once, select
 from jaxssp.envs._spaces import Space, State
 
 MAX_DENSE = 2048
@@ -51,7 +51,8 @@ class Replay(Agent):
             # Hindsight shows one action that leads to a goal. If the others looked free, it would
             # teach the agent to avoid that one.
             cheap = jnp.maximum(jnp.minimum(paid.least, paid.largest), CHEAP_SHARE * paid.per_step)
-            model = model.expecting(WARY_STEPS * cheap, read(space, state))
+            wary = model.expecting(WARY_STEPS * cheap, read(space, state))
+            model = select(_has_doubled(paid.steps), wary, model)
         return dataclasses.replace(memory, model=model)
 
     def q_values(self, space: Space, memory: History, state: State) -> Array:
@@ -83,8 +84,7 @@ class Replay(Agent):
     def observe(self, space: Space, memory: History, step: Transition) -> tuple[History, Array]:
         memory = memory.observe(space, step, self.bonus_scale)
         steps = memory.payments.steps
-        has_doubled = self.is_wary and steps & (steps - 1) == 0
-        return memory, (steps >= memory.model.next_fit) | has_doubled
+        return memory, (steps >= memory.model.next_fit) | (self.is_wary and _has_doubled(steps))
 
     def status(self, memory: History) -> Array:
         return memory.status()
@@ -97,3 +97,8 @@ class Replay(Agent):
 
     def cpu_lanes(self, space: Space) -> int:
         return 1 if space.structure.active is None else 8
+
+
+def _has_doubled(steps: Array) -> Array:
+    """Whether `steps` is 0 or a power of two."""
+    return steps & (steps - 1) == 0

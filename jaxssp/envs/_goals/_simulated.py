@@ -11,37 +11,30 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
-from jaxssp._core._arguments import positive, real
+from jaxssp._core._arguments import positive
 from jaxssp._core._identity import built_in
 from jaxssp._core._loops import iterate, replace_in_any_lane
 from jaxssp._core._programs import fixed
 from jaxssp._core._tree import pytree, static, strong
-from jaxssp.envs import _checks
 from jaxssp.envs._base import Env, wander
 from jaxssp.envs._examples import walked
 from jaxssp.envs._features._boxes import without_keys
 from jaxssp.envs._features._named import named_features
 from jaxssp.envs._functions import FunctionEnv, function_space, state_of
 from jaxssp.envs._goals._problem import GoalEnv
-from jaxssp.envs._goals._spaces import GoalSpace, are_near, mask_of_state
+from jaxssp.envs._goals._sources import (
+    SAMPLES,
+    Source,
+    checked_goals,
+    is_among,
+    sample_of,
+    sources_of,
+)
+from jaxssp.envs._goals._spaces import GoalSpace, mask_of_state
 from jaxssp.envs._spaces import FunctionSpace, State
 
 _REDRAWS = 64  # Of a start and a goal that will not do.
-_SAMPLES = 1024  # Of the goals, to check them and to find their box.
 _MOST_TILED_AXES = 7  # Of a state and a goal together. On more, the default features are raw.
-
-
-@pytree
-class _Source:
-    """Where goals come from."""
-
-    draw: Partial  # Of a key.
-    avoided: Array | None = None  # [n, ...] A goal that would count as one of these is redrawn.
-
-    @classmethod
-    def of(cls, goals: Partial | Array) -> "_Source":
-        """From a function that draws goals, or from a list of them."""
-        return cls(goals if isinstance(goals, Partial) else Partial(_one_of, goals))
 
 
 @pytree
@@ -51,8 +44,8 @@ class SimulatedGoalEnv(GoalEnv):
     space: GoalSpace
     base: Env
     _start: Partial  # Of a key.
-    _drawn: _Source
-    _spared: _Source | None
+    _drawn: Source
+    _spared: Source | None
     _corners: Any  # (low, high), in the structure of what features see. None if not known.
     reference: None = None
     _canvas: None = static(default=None)
@@ -79,7 +72,7 @@ class SimulatedGoalEnv(GoalEnv):
 
     def _will_do(self, start: State) -> Array:
         avoided, radius = self._drawn.avoided, self.space.radius
-        is_spared = avoided is not None and _is_among(avoided, start["goal"], radius)
+        is_spared = avoided is not None and is_among(avoided, start["goal"], radius)
         return ~(self.space.is_reached(start) | is_spared)
 
     def _reset_if(self, needed: Array, key: Array, state: State) -> State:
@@ -89,7 +82,7 @@ class SimulatedGoalEnv(GoalEnv):
         return _moved(self.base, key, state, action)
 
     def _checked_goal(self, goal: Any) -> Array:
-        return _checked([goal], state_of(self.reset)["goal"], None)[0]
+        return checked_goals([goal], state_of(self.reset)["goal"], None)[0]
 
     def _with_function(self, features: Callable[[Any], Array]) -> "SimulatedGoalEnv":
         space, seen = self.space, self._seen(state_of(self.reset))
@@ -132,16 +125,6 @@ def _own_start(base: Env, key: Array) -> State:
     return base.reset(key)
 
 
-@built_in
-def _one_of(goals: Array, key: Array) -> Array:
-    return goals[jax.random.randint(key, (), 0, len(goals), jnp.int32)]
-
-
-@built_in
-def _anywhere(low: Array, high: Array, key: Array) -> Array:
-    return low + (high - low) * jax.random.uniform(key, low.shape, jnp.float32).astype(float)
-
-
 def problem(
     env: Env, goals: Any, held_out: Any, starts: Any, radius: Any, goal_of: Any, shared: bool
 ) -> SimulatedGoalEnv:
@@ -160,9 +143,9 @@ def problem(
     radius = None if radius is None else jnp.asarray(positive("radius", radius), float)
     box = None if env.box is None else tuple(_shaped(corner, seen) for corner in env.box)
     goal_box = box if goal_of is None else None
-    drawn, spared = _sources(goals, held_out, like, goal_box, radius)
+    drawn, spared = sources_of(goals, held_out, like, goal_box, radius)
     if goal_box is None and like.size <= _MOST_TILED_AXES:
-        points = [_some(each.draw) for each in (drawn, spared) if each is not None]
+        points = [sample_of(each.draw) for each in (drawn, spared) if each is not None]
         if goal_of is None:  # The goals are states, and so show where those lie.
             box = goal_box = _box_around([*points, env._seen(wander(env)[0])])
         else:
@@ -196,7 +179,7 @@ def problem(
 
 @jax.jit
 def _has_trips(env: SimulatedGoalEnv) -> Array:
-    keys = jax.random.split(jax.random.key(0), _SAMPLES)
+    keys = jax.random.split(jax.random.key(0), SAMPLES)
     will_do = jax.vmap(lambda key: env._will_do(_pair(env._start, env._drawn.draw, key)))(keys)
     return will_do.mean() > 0.25  # Then all of an episode's draws fail once in 10⁸ episodes.
 
@@ -208,76 +191,6 @@ def _start_of(starts: Any, state: State) -> Partial:
     if state_of(start) != state:
         raise ValueError(f"starts(key) must be a state like {state}, not {state_of(start)}")
     return start
-
-
-def _sources(
-    goals: Any, held_out: Any, like: Any, box: Any, radius: Array | None
-) -> tuple[_Source, _Source | None]:
-    def read(given: Any) -> Any:
-        """A function that draws goals, or an array of them."""
-        if isinstance(given, str):
-            if given != "all" or box is None or radius is None:
-                raise ValueError(
-                    "on a simulator, goals must be a list or a function of a key. They can be "
-                    f"'all' where they are points of a known box, with a radius; here {given!r}"
-                )
-            return Partial(_anywhere, *(jnp.asarray(corner, float) for corner in box))
-        reach = None if box is None else (box[0] - (radius or 0), box[1] + (radius or 0))
-        if not callable(given):
-            return _checked(given, like, reach)
-        draw = fixed(given, draws=True)
-        _checked(_some(draw), like, reach)
-        return draw
-
-    drawn: Any = read(goals)
-    if held_out is None:
-        return _Source.of(drawn), None
-    if not isinstance(held_out, float):
-        spared = read(held_out)
-    elif callable(drawn):
-        raise ValueError(
-            "held_out can be a share only of a list: pass goals, or a function for them"
-        )
-    else:
-        share = real("held_out, as a share of the goals", held_out, 0, 1, exclusive=True)
-        order = np.random.RandomState(0).permutation(len(drawn))
-        spared = drawn[order[: max(round(share * len(drawn)), 1)]]
-    avoided = jnp.asarray(np.unique(_some(spared), axis=0)) if callable(spared) else spared
-    if callable(drawn):
-        return _Source(drawn, avoided), _Source.of(spared)
-    drawn = drawn[~jax.lax.map(lambda goal: _is_among(avoided, goal, radius), drawn)]
-    if not len(drawn):
-        raise ValueError("every goal is held out, or within the radius of one that is")
-    return _Source.of(drawn), _Source.of(spared)
-
-
-def _is_among(goals: Array, goal: Array, radius: Array | None) -> Array:
-    return jax.vmap(lambda each: are_near(each, goal, radius))(goals).any()
-
-
-def _some(draw: Partial) -> np.ndarray:
-    return np.asarray(jax.vmap(draw)(jax.random.split(jax.random.key(0), _SAMPLES)))
-
-
-def _checked(given: Any, like: Any, reach: Any) -> Array:
-    """[n, ...] Goals in the type of `like`. Each must be finite, and in the box `reach`."""
-    goals = _checks.numbers("the goals", given)
-    if goals.shape[1:] != like.shape or not goals.ndim or not len(goals):
-        raise ValueError(
-            f"goals must be a list of at least one, each of shape {list(like.shape)}, not an array "
-            f"of shape {list(goals.shape)}"
-        )
-    is_fine = np.isfinite(goals)
-    if not jnp.issubdtype(like.dtype, jnp.floating):
-        is_fine &= goals == np.nan_to_num(goals).astype(like.dtype)
-    if reach is not None:
-        is_fine &= (goals >= reach[0]) & (goals <= reach[1])
-    if not (is_fine := is_fine.reshape(len(goals), -1).all(axis=1)).all():
-        raise ValueError(
-            f"the goal {goals[is_fine.argmin()].tolist()} cannot be reached: no state of "
-            f"{like.dtype} in the problem's box comes near it"
-        )
-    return strong(jnp.asarray(goals, like.dtype))
 
 
 def _shaped(corner: Any, seen: Any) -> Any:
