@@ -153,12 +153,12 @@ def others(figure: Figure, budget: Budget) -> list[Finding]:
     episodes, findings = POINTS if budget.quick else EPISODES, []
     runs = [("puddles", "lsvi-neural", 1), ("windy maze", "lsvi-neural", 1)]
     runs += [("puddles", "lsvi-adaptive", 10), ("windy maze", "lsvi-adaptive", 10)]
-    results = {}
+    results, seeds = {}, budget.with_seeds(SEEDS // 2).seeds
     for problem, name, factor in budget.values(runs, when_quick=1):
         env, label = PROBLEMS[problem](), f"{problem}, `{name}`, K = {factor * episodes:,}"
         env = envs.with_features(env, "raw") if name == "lsvi-neural" else env
         agent = agents.make(name, env)
-        result = _sweep(env, agent, 4, factor * episodes, max_steps=factor * MAX_STEPS // 8)
+        result = _sweep(env, agent, seeds, factor * episodes, max_steps=factor * MAX_STEPS // 8)
         results[label] = result
         findings += _judged(label, env, agent, result)
     jaxssp.plot.learning(results, figure.add_subplot())
