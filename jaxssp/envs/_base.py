@@ -192,6 +192,16 @@ class Env(abc.ABC):
         return {"num_actions": self.num_actions, "dim": self.dim}
 
 
+class Numbered(Env):
+    """A problem with no table whose shape would show a stack, and so with its number in one."""
+
+    _place: Array | None  # [] From `envs.stack`.
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return () if self._place is None else self._place.shape
+
+
 def wander(env: Env, steps: int = 512) -> tuple[State, Array]:
     """The states and the costs of a short random walk, from which to judge a problem's scales."""
     walk = functools.partial(_wander, steps=steps)

@@ -16,7 +16,7 @@ from jaxssp._core._identity import built_in, is_built_in
 from jaxssp._core._numerics import least_index, matmul
 from jaxssp._core._programs import Program, fixed
 from jaxssp._core._tree import copied, pytree, select, static, strong
-from jaxssp.envs._base import Canvas, Env, InOwnSpace, Reference, paid
+from jaxssp.envs._base import Canvas, Env, InOwnSpace, Numbered, Reference, paid
 from jaxssp.envs._examples import walked
 from jaxssp.envs._features._base import as_features, as_one_vector
 from jaxssp.envs._features._boxes import corners, like_state, require_fit, without_keys
@@ -79,7 +79,7 @@ class _FixedReference(Reference):
 
 
 @pytree
-class FunctionEnv(Env):
+class FunctionEnv(Numbered):
     """See `from_functions`."""
 
     space: FunctionSpace
@@ -92,11 +92,7 @@ class FunctionEnv(Env):
     _noise: Partial | None = None  # See `with_cost_noise`.
     _canvas: Canvas | None = static(default=None)
     _measures: _Measures | None = static(default=None)
-    _place: Array | None = None  # [] Its number in a stack, from `envs.stack`.
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        return () if self._place is None else self._place.shape
+    _place: Array | None = None
 
     @property
     def box(self) -> tuple[Any, Any] | None:

@@ -14,7 +14,7 @@ from jaxssp._core import _tree
 from jaxssp._core._identity import built_in
 from jaxssp._exact._model import Model
 from jaxssp._exact._solver import Solution
-from jaxssp.envs._base import Env
+from jaxssp.envs._base import Env, Numbered
 from jaxssp.envs._features._tables import written_out
 from jaxssp.envs._finite import FiniteEnv, exact, from_model, rounded_cdf
 
@@ -41,14 +41,14 @@ def stack(problems: Sequence[E]) -> E:
 
 
 def numbered(problem: Any, place: int) -> Any:
-    """A problem with its place in a stack, if it has no table whose shape would show the stack."""
-    if not hasattr(problem, "_place"):
+    """The problem with its place in a stack, if it is one that keeps that."""
+    if not isinstance(problem, Numbered):
         return problem
-    return dataclasses.replace(problem, _place=jnp.int32(place))
+    return dataclasses.replace(problem, _place=jnp.int32(place))  # type: ignore[type-var]
 
 
 def _of_functions(problems: list[Any]) -> Any:
-    if not hasattr(problems[0], "_place"):
+    if not isinstance(problems[0], Numbered):
         raise TypeError(f"envs.stack cannot stack a {type(problems[0]).__name__}: use jax.tree.map")
     canvases = {problem._canvas for problem in problems}
     shared = {"_canvas": canvases.pop() if len(canvases) == 1 else None}

@@ -13,7 +13,7 @@ from jaxssp._core._tree import pytree, pytree_around_users_code
 from jaxssp.agents._base import Agent, Memory, Transition, listed
 from jaxssp.agents._goal_rule import GoalTable, tabulated
 from jaxssp.agents._goals._wrapper import Wrapper, map_parts
-from jaxssp.agents.blocks import Counts, Ridge, TableRule, select
+from jaxssp.agents.blocks import Counts, Ridge, TableRule
 from jaxssp.envs._goals._spaces import ListedGoals
 from jaxssp.envs._spaces import Space, State
 
@@ -58,11 +58,7 @@ class ByGoal(Wrapper):
         places = {
             name: getattr(step, name)["state"] for name in ("state", "next_state", "upcoming")
         }
-        inner, wants_plan = self.agent.observe(
-            space.base, memory.inner, dataclasses.replace(step, **places)
-        )
-        if not self.agent.skips_padding:
-            inner = select(step.valid, inner, memory.inner)
+        inner, wants_plan = self._shown(space, memory.inner, dataclasses.replace(step, **places))
         return _Memory(inner, memory.goal), wants_plan | (step.upcoming["goal"] != memory.goal)
 
     def _covering(self, space: Any, memory: _Memory, state: State) -> _Memory:

@@ -14,7 +14,7 @@ from jaxssp.agents._base import Agent, Memory, Transition
 from jaxssp.agents._goals._wrapper import Wrapper, map_parts
 from jaxssp.agents._payments import Payments
 from jaxssp.agents._settings import setting
-from jaxssp.agents.blocks import Rule, select
+from jaxssp.agents.blocks import Rule
 from jaxssp.envs._goals._spaces import GoalSpace
 from jaxssp.envs._spaces import Space, State
 
@@ -56,10 +56,6 @@ class Hindsight(Wrapper):
 
     def act(self, space: Any, memory: _Memory, key: Array, state: State) -> Array:
         return self.agent.act(space.unshared, memory.inner, key, state)
-
-    def _shown(self, space: Any, inner: Memory, step: Transition) -> tuple[Memory, Array]:
-        after, wants_plan = self.agent.observe(space.unshared, inner, step)
-        return after if self.agent.skips_padding else select(step.valid, after, inner), wants_plan
 
     def observe(self, space: Any, memory: _Memory, step: Transition) -> tuple[_Memory, Array]:
         real, wants_plan = self._shown(space, memory.inner, step)

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import jax
 from jax import Array
 
-from jaxssp.agents._base import Agent, Memory
+from jaxssp.agents._base import Agent, Memory, Transition
+from jaxssp.agents.blocks import select
 from jaxssp.envs._spaces import Space
 
 
@@ -23,6 +24,11 @@ class Wrapper(Agent):
     @abc.abstractmethod
     def inner_space(self, space: Any) -> Space:
         """The space that `agent` is given."""
+
+    def _shown(self, space: Space, inner: Memory, step: Transition) -> tuple[Memory, Array]:
+        """What `agent.observe` gives, but padding leaves `inner` as it is for any agent."""
+        after, wants_plan = self.agent.observe(self.inner_space(space), inner, step)
+        return after if self.agent.skips_padding else select(step.valid, after, inner), wants_plan
 
     def work_size(self, space: Space) -> int:
         return self.agent.work_size(self.inner_space(space))

@@ -16,7 +16,7 @@ from jaxssp._core._identity import built_in
 from jaxssp._core._loops import iterate, replace_in_any_lane
 from jaxssp._core._programs import fixed
 from jaxssp._core._tree import pytree, static, strong
-from jaxssp.envs._base import Env, wander
+from jaxssp.envs._base import Env, Numbered, wander
 from jaxssp.envs._examples import walked
 from jaxssp.envs._features._boxes import without_keys
 from jaxssp.envs._features._named import named_features
@@ -38,7 +38,7 @@ _MOST_TILED_AXES = 7  # Of a state and a goal together. On more, the default fea
 
 
 @pytree
-class SimulatedGoalEnv(GoalEnv):
+class SimulatedGoalEnv(GoalEnv, Numbered):
     """See `with_goals`."""
 
     space: GoalSpace
@@ -49,11 +49,7 @@ class SimulatedGoalEnv(GoalEnv):
     _corners: Any  # (low, high), in the structure of what features see. None if not known.
     reference: None = None
     _canvas: None = static(default=None)
-    _place: Array | None = None  # [] Its number in a stack, from `envs.stack`.
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        return () if self._place is None else self._place.shape
+    _place: Array | None = None
 
     @property
     def box(self) -> tuple[Any, Any] | None:

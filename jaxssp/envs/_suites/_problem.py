@@ -19,7 +19,7 @@ from jaxssp._core._identity import built_in
 from jaxssp._core._loops import replace_in_any_lane
 from jaxssp._core._programs import fixed
 from jaxssp._core._tree import pytree, select, static, strong
-from jaxssp.envs._base import Canvas, Env
+from jaxssp.envs._base import Canvas, Numbered
 from jaxssp.envs._examples import walked
 from jaxssp.envs._features._named import named_features
 from jaxssp.envs._functions import FunctionSpace, function_space, state_of
@@ -56,7 +56,7 @@ class Simulator:
 
 
 @pytree
-class SuiteEnv(Env):
+class SuiteEnv(Numbered):
     """A problem from `from_gymnax`, `from_navix`, `from_xminigrid` or `from_jumanji`."""
 
     space: FunctionSpace
@@ -70,11 +70,7 @@ class SuiteEnv(Env):
     _canvas: Canvas | None = static()
     _end_rewards: tuple[float, float] | None = static(default=None)  # Other ends stop a seed.
     reference: None = None
-    _place: Array | None = None  # [] Its number in a stack, from `envs.stack`.
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        return () if self._place is None else self._place.shape
+    _place: Array | None = None
 
     def _seen(self, state: State) -> Any:
         return state["observation"]
