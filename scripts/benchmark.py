@@ -92,7 +92,7 @@ class Trial:
             "Steps/s": f"{steps * rate / work.amount:,.0f}" if steps else "",
             "Regret or cost": f"{regret:,.0f}" if steps else "",
             **({"Times the rival": f"{np.median(ratios):.2f}"} if ratios else {}),
-            "CPU (s)": "" if work.elsewhere else f"{cpu:.2f}",
+            "CPU (s)": "" if work.elsewhere else f"{cpu:.3g}",
             "Peak (MB)": "" if work.elsewhere else f"{peak / 1e6:,.0f}",
             "Device": "cpu" if work.elsewhere else device.device_kind,
             "Compile (s)": f"{compiling:.1f}",

@@ -101,6 +101,14 @@ def open_grid(side: int) -> Callable[[], envs.Env]:
     return functools.partial(envs.gridworld, "\n".join(rows))
 
 
+def rooms(many_goals: bool) -> envs.Env:
+    """The four rooms of the study on goals, or the same with one goal in a corner."""
+    from studies.goals import FOUR_ROOMS, four_rooms  # Its plots would add to every case's memory.
+
+    with_corner = FOUR_ROOMS.replace(".", "S").removesuffix("S\n") + "G"
+    return four_rooms() if many_goals else envs.gridworld(with_corner)
+
+
 def own_car() -> envs.Env:
     """A mountain car as a user might write it, with a dictionary for a state, and a gusty wind."""
 
@@ -256,7 +264,8 @@ CASES: dict[str, Callable[[], Work]] = {
     "car-radial-long": lambda: sweep(RADIAL_CAR, "lsvi-adaptive", 2, 2000),
     "car-lsvi-neural": lambda: sweep(RAW_CAR, "lsvi-neural", 4, 200),
     "car-dqn": lambda: sweep(RAW_CAR, "dqn", 4, 200),
-    "goals-grid": lambda: sweep(lambda: envs.with_goals(open_grid(10)()), "lsvi-adaptive", 8, 500),
+    "rooms": lambda: sweep(lambda: rooms(many_goals=False), "lsvi-adaptive", 8, 500),
+    "goals-rooms": lambda: sweep(lambda: rooms(many_goals=True), "lsvi-adaptive", 8, 500),
     "goals-puddle": lambda: sweep(PUDDLE_GOALS, "lsvi-adaptive", 8, 200),
     "short-one-seed": lambda: beside_peer(1, tile_width=1),
     "short": lambda: beside_peer(1024),

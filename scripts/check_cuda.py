@@ -69,12 +69,18 @@ PROGRAMS: list[tuple[str, str, dict[str, Any]]] = [
     ("pendulum", "lsvi-adaptive", {}),
     ("pendulum", "sarsa", {}),
     ("navigation", "lsvi-ucb", {"planner": "fixed-point"}),
+    ("grid with goals", "lsvi-adaptive", {}),
+    ("puddles with goals", "lsvi-adaptive", {}),
 ]
+_WITH_GOALS: dict[str, dict[str, Any]] = {
+    "grid with goals": {"name": "grid-3x4", "goals": "all"},
+    "puddles with goals": {"name": "puddle-world", "goals": "all", "radius": 0.05},
+}
 
 
 def tile_inputs(card: Any, problem: str, name: str, options: dict[str, Any]) -> tuple[Any, ...]:
     """The shapes of a tile's job, streams and progress, placed on `card`."""
-    env = envs.make(problem)
+    env = envs.make(**_WITH_GOALS.get(problem, {"name": problem}))
     job, _ = make_job(env, agents.make(name, env, 128, **options), 128, None, None, None)
     lanes = np.arange(SEEDS, dtype=np.uint32)
     progress, streams = _tiles._begin.eval_shape(job, np.uint32(0), lanes, lanes > 0, 0)

@@ -73,7 +73,7 @@ def measure(
     text = f"{name}, {failed} and left out" if failed else name
     if not len(totals):
         tools.draw(ax, [], ([], [], []), f"{name}, {failed}", marker="")
-        return [Finding(label, failed, np.nan, np.nan, np.nan)]
+        return [Finding(label, failed, np.nan)]
     costs = result.per_episode()
     # The worst seed is the one that failed soonest, or else the one that paid most.
     worst = costs[np.lexsort((-result.cost[:, -1], np.isfinite(costs).sum(axis=1)))[0]]

@@ -47,7 +47,7 @@ def study(figure: Figure, budget: Budget) -> list[Finding]:
             if len(values) < seeds:
                 count += f", {seeds - len(values)} failed to learn"
             note = f"{count}, worst of those that end {ended.max(initial=0):,.0f}"
-            mean = tools.bootstrap(ended) if len(ended) else (np.nan,) * 3
+            mean = tools.bootstrap(ended) if len(ended) else (np.nan,)
             findings.append(Finding(f"{label}, {form}", note, *mean))
             ax.plot(np.sort(ended), "o-", label=f"{form}: {count}")
         ax.set(title=label, xlabel="seeds, from the best", ylabel="cost of an episode")

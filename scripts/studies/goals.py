@@ -1,7 +1,6 @@
 """Does sharing each step among all the goals pay, also on goals that were never set?"""
 
 import functools
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -61,19 +60,15 @@ def _with_worst(quantity: str, samples: Any, worst: Callable[..., Any] = np.max)
     return Finding(quantity, f"worst seed {worst(samples):,.1f}", *tools.bootstrap(samples))
 
 
-def _cpu_seconds(env: envs.Env, seeds: int, episodes: int) -> float:
-    sweep = functools.partial(_sweep, env, agents.lsvi_adaptive(), seeds, episodes)
-    sweep()  # Compiling is not counted.
-    started = time.process_time()
-    sweep()
-    return time.process_time() - started
+def four_rooms(shared: bool = True) -> Any:
+    return envs.with_goals(FOUR_ROOMS, held_out=20 / 104, shared=shared)
 
 
 def rooms(figure: Figure, budget: Budget) -> list[Finding]:
     seeds, episodes = budget.with_seeds(SEEDS).seeds, budget.episodes(500)
     ax, findings = figure.add_subplot(1, 2, 1), []
     for label, (name, shared) in budget.agents(ON_ROOMS):
-        env = envs.with_goals(FOUR_ROOMS, held_out=20 / 104, shared=shared)
+        env = four_rooms(shared)
         agent = agents.make(name, env, episodes)
         result = _sweep(env, agent, seeds, episodes)
         style = {"marker": "", "ls": "-" if shared else "--"}
@@ -92,10 +87,8 @@ def rooms(figure: Figure, budget: Budget) -> list[Finding]:
     tools.finish(ax, "four rooms", "episodes", "pseudo-regret")
     tools.label_ticks(ax, result.episodes[[0, 1, 3, 9, -1]])
 
-    env = envs.with_goals(FOUR_ROOMS, held_out=20 / 104)
-    corner = envs.gridworld(FOUR_ROOMS.replace(".", "S").removesuffix("S\n") + "G")
-    ratio = _cpu_seconds(env, seeds, episodes) / _cpu_seconds(corner, seeds, episodes)
-    findings.append(Finding("CPU time over that with one goal", "", ratio, np.nan, np.nan))
+    env = four_rooms()
+    findings.append(Finding("The mean of V\\*", "", jaxssp.solve(env).initial_value))
     longer = _sweep(env, agents.lsvi_adaptive(), seeds, 10 * episodes).pseudo_regret[:, -1]
     return [*findings, tools.with_worst("`lsvi-adaptive`, regret at ten times K", longer)]
 
@@ -169,7 +162,7 @@ def _judged(label: str, env: envs.Env, agent: agents.Agent, result: Any) -> list
     """The total of the seeds that did not fail, and how all the policies do on new goals."""
     totals = result.completed("cost")[:, -1]
     failed = len(result.status) - len(totals)
-    total = Finding(f"{label}, total", "all failed", np.nan, np.nan, np.nan)
+    total = Finding(f"{label}, total", "all failed", np.nan)
     if len(totals):
         total = tools.with_worst(f"{label}, total", totals, f"{failed} failed; " if failed else "")
     play = functools.partial(jaxssp.rollouts, key=jax.random.key(1), max_steps=200)

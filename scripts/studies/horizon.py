@@ -47,7 +47,9 @@ def study(figure: Figure, budget: Budget) -> list[Finding]:
     tails = tools.finals(hard, "lsvi-weighted", long, budget.with_seeds(TAIL_SEEDS))
     findings.append(tools.with_worst(f"`lsvi-weighted`, all {tails.size:,} runs", tails.ravel()))
 
-    tools.draw_control(means, t_stars, [tools.cheapest_regret(env) * long for env in hard])
+    controls = [tools.cheapest_regret(env) * long for env in hard]
+    findings.append(Finding("The control, which plays uniformly here", "", max(controls)))
+    tools.draw_control(means, t_stars, controls)
     tools.finish(means, f"lower-bound, K = {long:,}: the mean", "T*", "pseudo-regret")
     tools.finish(worsts, "The worst seed", "T*", "pseudo-regret")
     tools.finish(easy, f"detour, K = {short:,}: the mean", "T*", "pseudo-regret")

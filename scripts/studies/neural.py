@@ -104,7 +104,7 @@ def _compared(
             started = time.process_time()
             findings += control.measure(ax, env, name, title, seeds, episodes, MAX_STEPS)
             seconds = (time.process_time() - started) / seeds
-            findings.append(Finding(f"{title}, CPU seconds a seed", "", seconds, np.nan, np.nan))
+            findings.append(Finding(f"{title}, CPU seconds a seed", "", seconds))
         ax.grid(alpha=0.3, which="both")
         ax.legend(frameon=False, fontsize="small")
     figure.supylabel("cost of an episode; dotted, the worst seed", fontsize="medium")
@@ -123,7 +123,7 @@ def long(figure: Figure, budget: Budget) -> list[Finding]:
 
 
 def losses(figure: Figure, budget: Budget) -> list[Finding]:
-    """How many episodes end within the steps allowed, where few do."""
+    """How many episodes end within the steps allowed, where few do; and a path that it misses."""
     findings, limit = [], 1000 if budget.quick else MAX_STEPS
     for place, label in enumerate(budget.values(list(LOST), 1)):
         ax, env = figure.add_subplot(1, len(LOST), place + 1), LOST[label]()
@@ -133,6 +133,9 @@ def losses(figure: Figure, budget: Budget) -> list[Finding]:
             ax.plot([name] * len(ended), ended, "o")
             span = f"from {ended.min():,} to {ended.max():,}"
             findings.append(Finding(f"{label}, `{name}`, episodes", span, *tools.bootstrap(ended)))
+    for name in [] if budget.quick else ["lsvi-neural", "lsvi-adaptive"]:
+        (finals,) = tools.regret(envs.deep_sea(), name, [2000], budget.with_seeds(4))
+        findings.append(tools.with_worst(f"deep_sea, `{name}`, regret", finals))
     return findings
 
 

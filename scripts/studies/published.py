@@ -83,5 +83,5 @@ def pit_values() -> list[Finding]:
     for cost, published in PIT_VALUES.items():
         env = envs.gridworld("S...\n.P..\n...G", slip=0.05, costs={"S": cost, ".": cost, "P": 1})
         value = jaxssp.solve(env).initial_value
-        findings.append(Finding(f"V\\* at a cost of {cost}", str(published), value, value, value))
+        findings.append(Finding(f"V\\* at a cost of {cost}", str(published), value))
     return findings

@@ -5,6 +5,7 @@ An array of samples has its seeds on the last axis.
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -72,13 +73,13 @@ class Budget:
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
-    """A row of the table."""
+    """A row of the table. An exact value has no interval."""
 
     quantity: str
     expected: str
     value: float
-    low: float
-    high: float
+    low: float = math.nan
+    high: float = math.nan
 
 
 def regret(
@@ -206,9 +207,11 @@ def as_markdown(findings: Iterable[Finding]) -> str:
     def number(value: float) -> str:
         return f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.2f}"
 
+    def interval(finding: Finding) -> str:
+        return "" if math.isnan(finding.low) else f"{number(finding.low)} to {number(finding.high)}"
+
     rows = [
-        f"| {f.quantity} | {f.expected} | {number(f.value)} | {number(f.low)} to {number(f.high)} |"
-        for f in findings
+        f"| {f.quantity} | {f.expected} | {number(f.value)} | {interval(f)} |" for f in findings
     ]
     return "\n".join(
         ["| Quantity | Expected, or notes | Measured | 95% interval |", "|---|---|--:|--:|", *rows]

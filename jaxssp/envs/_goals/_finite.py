@@ -147,8 +147,8 @@ class FiniteGoalEnv(GoalEnv):
     def _with_function(self, features: Callable[[Any], Array]) -> "FiniteGoalEnv":
         if (coordinates := self.base.coordinates) is None or not callable(features):
             raise ValueError(
-                "features of a state and a goal are a function of both one's coordinates on a map. "
-                "For features of the states alone, call with_features before with_goals"
+                "after with_goals, features must be a function of the state's and the goal's "
+                "coordinates on a map. For features of the states alone, call with_features first"
             )
         points = jnp.asarray(coordinates, float)
         joint = as_features(features, dict.fromkeys(_STATE, points[0])).of(Partial(_at, points))

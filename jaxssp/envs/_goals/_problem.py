@@ -6,8 +6,10 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxssp._core._arguments import real
 from jaxssp._core._tree import select
 from jaxssp.envs._base import Env
 from jaxssp.envs._goals._spaces import GoalSpace
@@ -44,3 +46,9 @@ class GoalEnv(Env):
         done = self.space.is_reached(state)
         next_state = select(done, state, state | {"state": moved})
         return next_state, jnp.where(done, 0, cost), self.space.is_reached(next_state)
+
+
+def held_out_share(count: int, share: float) -> np.ndarray:
+    """The places of that share of `count` goals: at least one, and always the same ones."""
+    share = real("held_out, as a share of the goals", share, 0, 1, exclusive=True)
+    return np.random.RandomState(0).permutation(count)[: max(round(share * count), 1)]

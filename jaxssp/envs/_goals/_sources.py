@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxssp._core._arguments import real
 from jaxssp._core._identity import built_in
 from jaxssp._core._programs import fixed
 from jaxssp._core._tree import pytree, strong
 from jaxssp.envs import _checks
+from jaxssp.envs._goals._problem import held_out_share
 from jaxssp.envs._goals._spaces import are_near
 
 SAMPLES = 1024  # The draws that stand for a function, wherever it must be checked.
@@ -72,9 +72,7 @@ def sources_of(
             "held_out can be a share only of a list: pass goals, or a function for them"
         )
     else:
-        share = real("held_out, as a share of the goals", held_out, 0, 1, exclusive=True)
-        order = np.random.RandomState(0).permutation(len(drawn))
-        spared = drawn[order[: max(round(share * len(drawn)), 1)]]
+        spared = drawn[held_out_share(len(drawn), held_out)]
     avoided = jnp.asarray(np.unique(sample_of(spared), axis=0)) if callable(spared) else spared
     if callable(drawn):
         return Source(drawn, avoided), Source.of(spared)

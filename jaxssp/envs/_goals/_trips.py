@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxssp._core._arguments import integer, real
+from jaxssp._core._arguments import integer
 from jaxssp._exact._names import Names, place
 from jaxssp.envs import _checks
 from jaxssp.envs._finite import FiniteEnv
 from jaxssp.envs._goals._moves import Moves
+from jaxssp.envs._goals._problem import held_out_share
 from jaxssp.envs._readers import _scenarios
 
 _DRAWS = 2**20  # Of a function that draws states. Their frequencies then stand for it.
@@ -84,9 +85,8 @@ def trips_of(moves: Moves, goals: Any, held_out: Any) -> tuple[Trips, Trips | No
     """The trips that episodes draw, and those that are held out."""
     drawn, spared = _wanted(moves, goals), None
     if isinstance(held_out, float):
-        share = real("held_out, as a share of the goals", held_out, 0, 1, exclusive=True)
-        distinct = np.random.RandomState(0).permutation(np.unique(drawn.goals))
-        spared = drawn.without(distinct[max(round(share * len(distinct)), 1) :])
+        distinct = np.unique(drawn.goals)
+        spared = drawn.without(np.delete(distinct, held_out_share(len(distinct), held_out)))
     elif held_out is not None:
         spared = _wanted(moves, held_out)
     if spared is not None:
