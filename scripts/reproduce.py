@@ -1,11 +1,12 @@
 """Put each regret bound to an experiment that could fail, and write figures and a table."""
 
 import functools
+import multiprocessing
 import os
 import sys
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import tyro
@@ -74,6 +75,26 @@ def run(name: str, out: Path, quick: bool) -> str:
     return table
 
 
+def run_apart(name: str, out: Path, quick: bool) -> str:
+    """`run` in a new process, which inherits this thread's cores.
+
+    JAX keeps every program that it compiles, and those of a few studies use up the 65,530 memory
+    mappings that Linux allows a process.
+    """
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(run, name, out, quick).result()
+
+
+def take_cores(free: list[int], jobs: int) -> None:
+    """Keep this thread to one job's share of the cores.
+
+    Jobs that share cores run at half the speed, since XLA's threads then wait for each other.
+    """
+    if hasattr(os, "sched_setaffinity"):  # Only Linux has it.
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, cores[free.pop() % len(cores) :: jobs])
+
+
 def main(
     studies: tyro.conf.Positional[tuple[str, ...]] = tuple(STUDIES),
     out: Path = Path("out/reproduce"),
@@ -92,11 +113,9 @@ def main(
         sys.exit(f"unknown studies {sorted(unknown)}; choose from {', '.join(STUDIES)}")
     out.mkdir(parents=True, exist_ok=True)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The jobs share a GPU.
-    tables = []
-    # Each study gets a new process. JAX keeps every program that it compiles, and those of a few
-    # studies use up the 65,530 memory mappings that Linux allows a process.
-    with ProcessPoolExecutor(jobs, max_tasks_per_child=1) as pool:
-        for table in pool.map(functools.partial(run, out=out, quick=quick), studies):
+    tables, jobs = [], min(jobs, len(studies))
+    with ThreadPoolExecutor(jobs, initializer=take_cores, initargs=([*range(jobs)], jobs)) as pool:
+        for table in pool.map(functools.partial(run_apart, out=out, quick=quick), studies):
             tables.append(table)
             (out / "findings.md").write_text("\n".join(tables), encoding="utf-8")
 
