@@ -6,7 +6,6 @@ its own. A second process then times the start from that cache.
 
 import dataclasses
 import json
-import multiprocessing
 import os
 import resource
 import shlex
@@ -15,15 +14,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import benchmark_cases
 import jax
 import numpy as np
 import tyro
 from benchmark_cases import CASES, PEER_EPISODES, WIDE_CASES, Work, peer
+from processes import in_new_process
 
 import jaxssp
 
@@ -97,11 +96,6 @@ class Trial:
             "Device": "cpu" if work.elsewhere else device.device_kind,
             "Compile (s)": f"{compiling:.1f}",
         }
-
-
-def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
 
 
 def seconds(action: Callable[[], object]) -> float:

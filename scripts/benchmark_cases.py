@@ -106,7 +106,7 @@ def rooms(many_goals: bool) -> envs.Env:
     from studies.goals import FOUR_ROOMS, four_rooms  # Its plots would add to every case's memory.
 
     with_corner = FOUR_ROOMS.replace(".", "S").removesuffix("S\n") + "G"
-    return four_rooms() if many_goals else envs.gridworld(with_corner)
+    return four_rooms(shared=True) if many_goals else envs.gridworld(with_corner)
 
 
 def own_car() -> envs.Env:

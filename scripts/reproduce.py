@@ -1,16 +1,15 @@
 """Put each regret bound to an experiment that could fail, and write figures and a table."""
 
-import functools
-import multiprocessing
 import os
 import sys
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import tyro
 from matplotlib.figure import Figure
+from processes import in_new_process
 from studies import (
     adaptive,
     causes,
@@ -75,16 +74,6 @@ def run(name: str, out: Path, quick: bool) -> str:
     return table
 
 
-def run_apart(name: str, out: Path, quick: bool) -> str:
-    """`run` in a new process, which inherits this thread's cores.
-
-    JAX keeps every program that it compiles, and those of a few studies use up the 65,530 memory
-    mappings that Linux allows a process.
-    """
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(run, name, out, quick).result()
-
-
 def take_cores(free: list[int], jobs: int) -> None:
     """Keep this thread to one job's share of the cores.
 
@@ -114,8 +103,10 @@ def main(
     out.mkdir(parents=True, exist_ok=True)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The jobs share a GPU.
     tables, jobs = [], min(jobs, len(studies))
+    # Each study gets a new process. JAX keeps every program that it compiles, and those of a few
+    # studies use up the 65,530 memory mappings that Linux allows a process.
     with ThreadPoolExecutor(jobs, initializer=take_cores, initargs=([*range(jobs)], jobs)) as pool:
-        for table in pool.map(functools.partial(run_apart, out=out, quick=quick), studies):
+        for table in pool.map(lambda name: in_new_process(run, name, out, quick), studies):
             tables.append(table)
             (out / "findings.md").write_text("\n".join(tables), encoding="utf-8")
 

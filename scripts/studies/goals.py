@@ -60,7 +60,8 @@ def _with_worst(quantity: str, samples: Any, worst: Callable[..., Any] = np.max)
     return Finding(quantity, f"worst seed {worst(samples):,.1f}", *tools.bootstrap(samples))
 
 
-def four_rooms(shared: bool = True) -> Any:
+@functools.cache  # Building it solves every goal.
+def four_rooms(*, shared: bool) -> Any:
     return envs.with_goals(FOUR_ROOMS, held_out=20 / 104, shared=shared)
 
 
@@ -68,7 +69,7 @@ def rooms(figure: Figure, budget: Budget) -> list[Finding]:
     seeds, episodes = budget.with_seeds(SEEDS).seeds, budget.episodes(500)
     ax, findings = figure.add_subplot(1, 2, 1), []
     for label, (name, shared) in budget.agents(ON_ROOMS):
-        env = four_rooms(shared)
+        env = four_rooms(shared=shared)
         agent = agents.make(name, env, episodes)
         result = _sweep(env, agent, seeds, episodes)
         style = {"marker": "", "ls": "-" if shared else "--"}
@@ -87,7 +88,7 @@ def rooms(figure: Figure, budget: Budget) -> list[Finding]:
     tools.finish(ax, "four rooms", "episodes", "pseudo-regret")
     tools.label_ticks(ax, result.episodes[[0, 1, 3, 9, -1]])
 
-    env = four_rooms()
+    env = four_rooms(shared=True)
     findings.append(Finding("The mean of V\\*", "", jaxssp.solve(env).initial_value))
     longer = _sweep(env, agents.lsvi_adaptive(), seeds, 10 * episodes).pseudo_regret[:, -1]
     return [*findings, tools.with_worst("`lsvi-adaptive`, regret at ten times K", longer)]
