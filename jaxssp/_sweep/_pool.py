@@ -8,6 +8,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
+from threadpoolctl import threadpool_limits
 
 from jaxssp._core import _progress
 from jaxssp._core._tree import is_wide
@@ -42,7 +43,8 @@ def execute(
                         if stop.is_set():
                             break
 
-    with bar, ThreadPoolExecutor(len(slots)) as pool:
+    # BLAS's own threads would take the cores from the tiles, and round by how many there are.
+    with bar, threadpool_limits(1, "blas"), ThreadPoolExecutor(len(slots)) as pool:
         try:
             futures = [pool.submit(work, device) for device in slots]
             for future in wait(futures, return_when=FIRST_EXCEPTION).done:

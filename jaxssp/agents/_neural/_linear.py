@@ -137,7 +137,7 @@ def _inverse_root(matrix: Array) -> Array:
     """L⁻¹, where LLᵀ is `matrix`.
 
     From 32 rows on, OpenBLAS starts threads that then spin through the rest of a plan, and double
-    a sweep's time. So a matrix of middling size is factored in parts.
+    its time. Only a sweep turns them off, so a matrix of middling size is factored in parts.
     """
     if not 32 <= len(matrix) <= 256:
         return cholesky_and_inverse(matrix)[1]
@@ -172,9 +172,10 @@ def refitted(
     """
     num_actions, dim = weights.shape
     flat, actions, total = phi[:-1].reshape(-1, dim), rows.actions[:-1], counts.sum()
-    by_action = (counts[..., None] * jax.nn.one_hot(actions, num_actions)).reshape(-1, num_actions)
-    weighted = (by_action[:, :, None] * flat[:, None]).reshape(len(flat), -1)
-    grams = matmul(weighted.T, flat).reshape(num_actions, dim, dim)
+    # Steps are the last axis. With them first, XLA's products would round by the number of cores.
+    by_action = counts.ravel() * jax.nn.one_hot(actions.ravel(), num_actions, axis=0)
+    weighted = (by_action[:, None] * flat.T).reshape(-1, len(flat))
+    grams = matmul(weighted, flat).reshape(num_actions, dim, dim)
 
     # One call factors all three kinds of matrix, so that it is compiled once.
     ridges = _RIDGE[0] + _RIDGE[1] * total, *(share * (total + 1) for share in _DAMPING)
@@ -190,7 +191,7 @@ def refitted(
     def backup(weights: Array, _: None) -> tuple[Array, None]:
         values = Values.of(matmul(phi, weights.T), widths, rows.masks, beta)
         errors = targets(values, rows, step_cost) - taken(values.widened[:-1], actions)
-        sums = matmul((by_action * errors.reshape(-1, 1)).T, flat)
+        sums = matmul(by_action * errors.ravel(), flat)
         # Most of an error is common to all actions, and all the steps measure that part.
         common = solved(shared, sums.sum(axis=0))
         return weights + common + jax.vmap(solved)(own, sums - matmul(grams, common)), None

@@ -162,7 +162,7 @@ class WhitenedModel:
 
     def refitted(self, steps: Array) -> "WhitenedModel":
         grams, pooled = self.grams.value, self.grams.value.sum(axis=0)
-        pooled /= WHITENING_FLOOR * or_one(jnp.trace(pooled))
+        pooled /= WHITENING_FLOOR * or_one(_trace(pooled))
         inverses = jax.vmap(_ridged_inverse)(jnp.vstack([grams, pooled[None]]))
         wait = jnp.minimum(steps // 4 + 100, MAX_INT32 - steps)
         return dataclasses.replace(
@@ -204,7 +204,12 @@ class WhitenedModel:
         )
 
 
+def _trace(matrix: Array) -> Array:
+    """`jnp.trace` sums over the whole matrix, and XLA splits so long a sum among the cores."""
+    return jnp.diagonal(matrix).sum()
+
+
 def _ridged_inverse(gram: Array) -> Array:
-    ridge = jnp.maximum(_ROUNDING * jnp.finfo(gram.dtype).eps * jnp.trace(gram), 1)
+    ridge = jnp.maximum(_ROUNDING * jnp.finfo(gram.dtype).eps * _trace(gram), 1)
     _, root = cholesky_and_inverse(gram + ridge * jnp.eye(len(gram)))
     return matmul(root.T, root)
