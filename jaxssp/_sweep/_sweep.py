@@ -42,9 +42,9 @@ def sweep(
     """`run` over many seeds, on all cores and local devices. It warns if a seed stalls or fails.
 
     Seed i uses the key `fold_in(key(seed), i)`. On a CPU and at one tile width, its result has the
-    same bits however many seeds or devices there are. Cores do not matter either, except to some
-    networks and large functions of your own. On the fused engine, with a finite problem without
-    cost noise, that holds at any width and on a GPU too.
+    same bits however many seeds or devices there are. Cores matter only in the few cases that the
+    manual's page on engines lists. On the fused engine, with a finite problem without cost noise,
+    the bits are the same at any width and on a GPU too.
 
     Args:
         env: The problem.
