@@ -110,6 +110,11 @@ def or_one(scale: Array) -> Array:
     return jnp.where(scale > 0, scale, 1)
 
 
+def diagonal_sum(matrix: Array) -> Array:
+    """The trace. `jnp.trace` sums over the whole matrix, which XLA splits among the cores."""
+    return jnp.diagonal(matrix).sum()
+
+
 def max_norm(x: Array) -> Array:
     """‖x‖∞ of a vector. It is NaN if an entry is."""
     return fold(jnp.maximum, jnp.abs(x))

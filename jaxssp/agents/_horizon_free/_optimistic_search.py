@@ -9,7 +9,7 @@ import optax
 from jax import Array, lax
 
 from jaxssp._core._loops import varying
-from jaxssp._core._numerics import small_matmul
+from jaxssp._core._numerics import diagonal_sum, small_matmul
 from jaxssp._core._tree import Scalar, pytree, take
 from jaxssp.agents._horizon_free._confidence_set import ConfidenceSet
 from jaxssp.agents.blocks import (
@@ -123,7 +123,7 @@ def _local_frame(omega: ConfidenceSet, weights: Array) -> tuple[Array, Array]:
     rows = omega.total_slopes(at) / allowed
     share = len(rows) / len(total)
     metric = share * matmul(rows, rows.T)
-    jitter = 16 * jnp.finfo(metric.dtype).eps * jnp.trace(metric)
+    jitter = 16 * jnp.finfo(metric.dtype).eps * diagonal_sum(metric)
     _, basis = cholesky_and_inverse(metric + (omega.radius**-2 + jitter) * jnp.eye(len(metric)))
     pull = share * matmul(rows, total / allowed)
     return basis, -matmul(basis, pull)

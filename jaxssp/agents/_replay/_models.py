@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxssp._core._arguments import MAX_INT32
-from jaxssp._core._numerics import or_one
+from jaxssp._core._numerics import diagonal_sum, or_one
 from jaxssp._core._tree import pytree, take
 from jaxssp.agents._outlook import Estimates
 from jaxssp.agents.blocks import (
@@ -162,7 +162,7 @@ class WhitenedModel:
 
     def refitted(self, steps: Array) -> "WhitenedModel":
         grams, pooled = self.grams.value, self.grams.value.sum(axis=0)
-        pooled /= WHITENING_FLOOR * or_one(_trace(pooled))
+        pooled /= WHITENING_FLOOR * or_one(diagonal_sum(pooled))
         inverses = jax.vmap(_ridged_inverse)(jnp.vstack([grams, pooled[None]]))
         wait = jnp.minimum(steps // 4 + 100, MAX_INT32 - steps)
         return dataclasses.replace(
@@ -204,12 +204,7 @@ class WhitenedModel:
         )
 
 
-def _trace(matrix: Array) -> Array:
-    """`jnp.trace` sums over the whole matrix, and XLA splits so long a sum among the cores."""
-    return jnp.diagonal(matrix).sum()
-
-
 def _ridged_inverse(gram: Array) -> Array:
-    ridge = jnp.maximum(_ROUNDING * jnp.finfo(gram.dtype).eps * _trace(gram), 1)
+    ridge = jnp.maximum(_ROUNDING * jnp.finfo(gram.dtype).eps * diagonal_sum(gram), 1)
     _, root = cholesky_and_inverse(gram + ridge * jnp.eye(len(gram)))
     return matmul(root.T, root)
