@@ -59,7 +59,7 @@ CONVENIENCES = {
     "_arguments": None,
     "_identity": {"has_own_code"},
     "_loops": {"replace_in_any_lane", "varying", "while_any_lane"},
-    "_numerics": {"max_norm", "or_one", "small_matmul"},
+    "_numerics": {"diagonal_sum", "max_norm", "or_one", "small_matmul"},
     "_pages": None,
     "_promotion": None,
     "_status": {"Status"},
